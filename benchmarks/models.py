@@ -1,0 +1,143 @@
+"""The models that the tests and the benchmark share: stock architectures, exported by torch."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Feeds = dict[str, np.ndarray]
+
+CACHE = Path(os.environ.get("ORTMLX_MODEL_CACHE", Path(__file__).parents[1] / "build" / "models"))
+EXPORTERS = ("torchscript", "dynamo")
+TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+VOCABULARY = 30522
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """How to build a model with random weights, and whether it reads tokens or pixels."""
+
+    build: Callable[[str], Any]
+    is_text: bool
+
+
+def _bert(**sizes: int) -> Architecture:
+    def build(attention: str) -> Any:
+        import transformers
+
+        config = transformers.BertConfig(**sizes, attn_implementation=attention)
+        return transformers.BertModel(config, add_pooling_layer=False)
+
+    return Architecture(build, is_text=True)
+
+
+def _vit(**sizes: int) -> Architecture:
+    def build(attention: str) -> Any:
+        import transformers
+
+        config = transformers.ViTConfig(**sizes, num_labels=1000, attn_implementation=attention)
+        return transformers.ViTForImageClassification(config)
+
+    return Architecture(build, is_text=False)
+
+
+def _torchvision(name: str) -> Architecture:
+    def build(_: str) -> Any:
+        import torch
+        import torchvision
+
+        model = torchvision.models.get_model(name)
+        # Untrained batch statistics let activations vanish or overflow, so measure real ones.
+        for module in model.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = None
+                torch.nn.init.uniform_(module.weight, 0.2, 0.6)
+                torch.nn.init.normal_(module.bias, 0.0, 0.2)
+        with torch.no_grad():
+            model.train()(torch.randn(4, 3, 224, 224))
+        return model
+
+    return Architecture(build, is_text=False)
+
+
+_SMALL = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96}
+ARCHITECTURES = {
+    "minilm": _bert(hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
+    "bert": _bert(),
+    "vit": _vit(),
+    "resnet50": _torchvision("resnet50"),
+    "mobilenetv3": _torchvision("mobilenet_v3_large"),
+    "bert-tiny": _bert(**_SMALL),
+    "vit-tiny": _vit(**_SMALL),
+    "resnet18": _torchvision("resnet18"),
+}
+
+
+def torch_model(name: str, precision: str = "fp32", attention: str = "sdpa") -> Any:
+    """Return the seeded torch module, which maps the feeds, in order, to one tensor."""
+    import torch
+
+    class FirstOutput(torch.nn.Module):
+        def __init__(self, model: Any) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *inputs: Any) -> Any:
+            result = self.model(*inputs)
+            return result if isinstance(result, torch.Tensor) else result[0]
+
+    torch.manual_seed(0)
+    model = FirstOutput(ARCHITECTURES[name].build(attention)).eval()
+    return model.half() if precision == "fp16" else model
+
+
+def feeds(name: str, batch: int, length: int = 128, precision: str = "fp32", seed: int = 0) -> Feeds:
+    """Return random inputs. In a batch of texts, every row but the first is padded."""
+    rng = np.random.default_rng(seed)
+    if not ARCHITECTURES[name].is_text:
+        pixels = rng.standard_normal((batch, 3, 224, 224), dtype=np.float32)
+        return {"pixel_values": pixels.astype(np.float16 if precision == "fp16" else np.float32)}
+    lengths = np.r_[length, rng.integers(1, length + 1, batch - 1)]
+    mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
+    ids = rng.integers(1, VOCABULARY, (batch, length)) * mask
+    return dict(zip(TEXT_INPUTS, (ids, mask, rng.integers(0, 2, (batch, length))), strict=True))
+
+
+def exported(name: str, precision: str = "fp32", exporter: str = "torchscript") -> Path:
+    """Return the path of a stock export with dynamic axes, making it on first use."""
+    path = CACHE / f"{name}-{precision}-{exporter}.onnx"
+    if path.exists():
+        return path
+    import torch
+
+    # The older exporter writes an invalid graph for half-precision SDPA.
+    attention = "eager" if (precision, exporter) == ("fp16", "torchscript") else "sdpa"
+    sample = feeds(name, 2, 16, precision)
+    axes = {0: "batch", 1: "sequence"} if ARCHITECTURES[name].is_text else {0: "batch"}
+    options: dict[str, Any] = (
+        {"dynamo": True, "dynamic_shapes": (tuple(axes for _ in sample),), "external_data": False}
+        if exporter == "dynamo"
+        else {"dynamo": False, "dynamic_axes": dict.fromkeys(sample, axes), "opset_version": 17}
+    )
+    CACHE.mkdir(parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    torch.onnx.export(
+        torch_model(name, precision, attention),
+        tuple(torch.from_numpy(value) for value in sample.values()),
+        str(partial),
+        input_names=list(sample),
+        output_names=["output"],
+        verbose=False,
+        **options,
+    )
+    return partial.rename(path)
+
+
+def pretrained_minilm(file: str = "onnx/model.onnx") -> Path:
+    """Return a file of Xenova/all-MiniLM-L6-v2, downloading it on first use."""
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", file))

@@ -1,0 +1,83 @@
+"""An ONNX Runtime execution provider that runs whole models on MLX."""
+
+import threading
+from collections.abc import Mapping
+from importlib import metadata
+from typing import TYPE_CHECKING
+
+from ._installation import DISTRIBUTION, load_mlx, plugin_path
+
+if TYPE_CHECKING:
+    import onnxruntime
+
+__all__ = [
+    "EP_NAME",
+    "append_to_session_options",
+    "ep_name",
+    "get_ep_name",
+    "get_ep_names",
+    "get_library_path",
+    "library_path",
+    "register_execution_provider_library",
+    "vendor",
+    "version",
+]
+
+EP_NAME = "MLXExecutionProvider"
+
+_registration = threading.Lock()
+
+
+def ep_name() -> str:
+    """Return the name by which sessions select the provider."""
+    return EP_NAME
+
+
+def get_ep_names() -> list[str]:
+    """Return the names of all providers in the library."""
+    return [EP_NAME]
+
+
+def version() -> str:
+    """Return the version of this package."""
+    return metadata.version(DISTRIBUTION)
+
+
+def vendor() -> str:
+    """Return the vendor that ONNX Runtime lists for the provider."""
+    return DISTRIBUTION
+
+
+def library_path() -> str:
+    """Return the path of the plugin library, having checked that it can be loaded."""
+    load_mlx()
+    return str(plugin_path())
+
+
+get_ep_name = ep_name
+get_library_path = library_path
+
+
+def _devices() -> list["onnxruntime.OrtEpDevice"]:
+    import onnxruntime
+
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == EP_NAME]
+
+
+def register_execution_provider_library(registration_name: str = EP_NAME) -> None:
+    """Make the provider available to ONNX Runtime. Calling this again does nothing."""
+    path = library_path()
+    import onnxruntime
+
+    with _registration:
+        if not _devices():
+            onnxruntime.register_execution_provider_library(registration_name, path)
+
+
+def append_to_session_options(
+    session_options: "onnxruntime.SessionOptions", provider_options: Mapping[str, object] | None = None
+) -> None:
+    """Register the provider if need be, and add it to `session_options`."""
+    register_execution_provider_library()
+    options = {key: str(value) for key, value in (provider_options or {}).items()}
+    session_options.add_provider_for_devices(_devices()[:1], options)

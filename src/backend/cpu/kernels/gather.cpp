@@ -1,0 +1,70 @@
+// Gathers: whole rows where an index stays the same along the innermost axis, else single elements.
+#include <cstring>
+
+#include "backend/cpu/kernels/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/gather.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortmlx::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kChunk = 4096;
+
+template <class T>
+void gather_chunks(const GatherJob& job, const Operands& operands, int64_t first, int64_t last) {
+  const auto& loop = job.loop;
+  const int64_t chunks_per_row = ceil_div(loop.inner_size(), kChunk);
+  bool index_varies = false;
+  for (int k = 0; k < job.index_count; ++k) index_varies |= loop.inner_stride(k + 2) != 0;
+
+  for (int64_t chunk = first; chunk < last; ++chunk) {
+    const int64_t start = chunk % chunks_per_row * kChunk;
+    const auto count = static_cast<int>(std::min(kChunk, loop.inner_size() - start));
+    const auto at = loop.at(chunk / chunks_per_row * loop.inner_size() + start);
+    T* HWY_RESTRICT to = operands.get<T>(0) + at.of[0];
+    const T* from = operands.get<T>(1) + at.of[1];
+    const int64_t stride = loop.inner_stride(1);
+    const auto chosen = [&](int k, int i) {
+      const int64_t index = operands.get<int64_t>(k + 2)[at.of[k + 2] + i * loop.inner_stride(k + 2)];
+      return (index < 0 ? index + job.axis_sizes[k] : index) * job.axis_strides[k];
+    };
+    const auto offset = [&](int i) {
+      int64_t sum = 0;
+      for (int k = 0; k < job.index_count; ++k) sum += chosen(k, i);
+      return sum;
+    };
+    if (!index_varies) {
+      const T* row = gather_block(to, from + offset(0), 0, stride, 1, count);
+      if (row != to) std::memcpy(to, row, count * sizeof(T));
+    } else if (job.index_count == 1) {
+      for (int i = 0; i < count; ++i) to[i] = from[i * stride + chosen(0, i)];
+    } else {
+      for (int i = 0; i < count; ++i) to[i] = from[i * stride + offset(i)];
+    }
+  }
+}
+
+void gather(const GatherJob& job, const Operands& operands, const Frame& frame) {
+  const int64_t length = job.loop.inner_size();
+  const int64_t chunks = job.loop.count / length * ceil_div(length, kChunk);
+  parallel_for(frame.threads, chunks, 50 + static_cast<double>(std::min(length, kChunk)), [&](int64_t first, int64_t last) {
+    with_size(job.element_size, [&]<class T>(T) { gather_chunks<T>(job, operands, first, last); });
+  });
+}
+
+}  // namespace
+}  // namespace ortmlx::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortmlx::cpu {
+
+steps::Kernel make_kernel(const steps::GatherJob& job) { return bind_job(ORTMLX_DISPATCH(gather), job); }
+
+}  // namespace ortmlx::cpu
+#endif

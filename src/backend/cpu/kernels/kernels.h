@@ -1,0 +1,54 @@
+// The CPU's kernels. Each is compiled for several instruction sets, and make_kernel picks the best.
+#pragma once
+
+#include <vector>
+
+#include "backend/steps/kernel.h"
+
+namespace ortmlx::cpu {
+
+// Operands: the result, the left factor, the packed right factor, the bias, the residual. All but the
+// right factor are float32.
+//
+// A row of the left factor is a few runs of contiguous elements, so that convolutions read their input in
+// place. The right factor is cut into panels of columns, each stored as [depth, width]; the last panel's
+// width is rounded up to whole vectors.
+struct MatrixJob {
+  steps::Loop<4> batch;  // The residual moves with the result.
+  steps::Loop<1> rows;   // Of the left factor.
+  std::vector<int64_t> runs;
+  int run_length;
+  int columns;
+  int64_t result_stride;
+  Type factor_type;
+  float alpha;
+  Activation activation;
+};
+
+struct PanelShape {
+  int lanes, width;
+};
+PanelShape panel_shape();
+
+// Operands: the dense result, and two factors with contiguous rows, all of one domain other than f32.
+struct ExactProductJob {
+  steps::Loop<3> batch;
+  int rows, depth, columns;
+  int64_t left_stride, right_stride;
+  Type type;
+  double alpha;
+};
+
+// How many neighbouring results a reduction computes abreast.
+constexpr int kReducedColumns = 512;
+
+steps::Kernel make_kernel(const steps::ElementwiseJob& job);
+steps::Kernel make_kernel(const steps::GatherJob& job);
+steps::Kernel make_kernel(const steps::ReduceJob& job);
+steps::Kernel make_kernel(const steps::RowJob& job);
+steps::Kernel make_kernel(const steps::WindowJob& job);
+steps::Kernel make_kernel(const steps::AttentionJob& job);
+steps::Kernel make_kernel(const MatrixJob& job);
+steps::Kernel make_kernel(const ExactProductJob& job);
+
+}  // namespace ortmlx::cpu

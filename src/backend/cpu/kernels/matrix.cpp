@@ -1,0 +1,177 @@
+// Matrix products and convolutions in float32, and the plain loops for other types.
+#include <array>
+
+#include "backend/cpu/kernels/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/matrix.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortmlx::cpu::HWY_NAMESPACE {
+namespace {
+
+// A slice of a panel stays in the second-level cache while every row of a block passes over it, with
+// room beside it for the next slice.
+constexpr int kSliceBytes = 192 << 10;
+constexpr int kMaxDepth = kSliceBytes / (kPanel * sizeof(float));
+constexpr int kMaxBlockRows = 384;
+
+// A unit of work is one panel for one block of rows.
+class Multiplier {
+ public:
+  explicit Multiplier(const MatrixJob& job)
+      : job_(job), depth_(std::ssize(job.runs) * job.run_length), panels_(ceil_div(job.columns, kPanel)) {
+    const int pieces = ceil_div(job.run_length, kMaxDepth);
+    const int length = ceil_div(job.run_length, pieces);
+    const auto run_count = static_cast<int>(job.runs.size());
+    const int together = pieces > 1 ? 1 : ceil_div(run_count, ceil_div(run_count, kMaxDepth / length));
+    for (int run = 0; run < run_count; run += together) {
+      for (int start = 0; start < job.run_length; start += length) {
+        slices_.push_back({run, std::min(together, run_count - run), start, std::min(length, job.run_length - start)});
+      }
+    }
+    // When the whole right factor stays in cache, short blocks write the result in order and share out well.
+    const bool stays_cached = depth_ * job.columns * sizeof(float) <= 2 * kSliceBytes;
+    const int64_t longest = stays_cached ? 8 * kTileRows : kMaxBlockRows;
+    block_rows_ = round_up<int64_t>(ceil_div(job.rows.count, ceil_div(job.rows.count, longest)), kTileRows);
+    blocks_ = ceil_div(job.rows.count, block_rows_);
+  }
+
+  void operator()(const Operands& operands, const Frame& frame) const {
+    const auto rows = static_cast<double>(std::clamp<int64_t>(job_.rows.count, 4, block_rows_));
+    const double cycles = rows * static_cast<double>(depth_ + 16) * ceil_div(std::min(job_.columns, kPanel), kLanes) / 2;
+    parallel_for(frame.threads, job_.batch.count * blocks_ * panels_, cycles, [&](int64_t first, int64_t last) {
+      for (int64_t unit = first; unit < last;) {
+        const auto panel = static_cast<int>(unit % panels_);
+        const auto count = static_cast<int>(std::min<int64_t>(panels_ - panel, last - unit));
+        run_block(operands, unit / panels_, panel, panel + count);
+        unit += count;
+      }
+    });
+  }
+
+ private:
+  struct Slice {
+    int first_run, run_count, start, length;
+  };
+
+  const float* as_floats(const std::byte* slice, int64_t count) const {
+    if (job_.factor_type == Type::f32) return reinterpret_cast<const float*>(slice);
+    float* wide = thread_scratch(size_t{kMaxDepth} * kPanel);
+    if (job_.factor_type == Type::f16) widen(wide, reinterpret_cast<const hwy::float16_t*>(slice), count);
+    else widen(wide, reinterpret_cast<const hwy::bfloat16_t*>(slice), count);
+    return wide;
+  }
+
+  void run_block(const Operands& operands, int64_t block, int first_panel, int last_panel) const {
+    const auto at = job_.batch.at(block / blocks_);
+    const int64_t first_row = block % blocks_ * block_rows_;
+    const auto rows = static_cast<int>(std::min(block_rows_, job_.rows.count - first_row));
+    const float* left[kMaxBlockRows];
+    for (int row = 0; row < rows; ++row) left[row] = operands.get<float>(1) + at.of[1] + job_.rows.at(first_row + row).of[0];
+
+    const auto element_size = static_cast<int64_t>(size_of(job_.factor_type));
+    const std::byte* factor = operands.get<std::byte>(2) + (at.of[2] + first_panel * depth_ * kPanel) * element_size;
+    Tile tile{};
+    tile.result_stride = tile.residual_stride = job_.result_stride;
+    tile.alpha = job_.alpha;
+    tile.relu = job_.activation == Activation::relu;
+    for (int column = first_panel * kPanel; column < std::min(last_panel * kPanel, job_.columns); column += kPanel) {
+      tile.columns = std::min(kPanel, job_.columns - column);
+      tile.bias = operands.at[3] == nullptr ? nullptr : operands.get<float>(3) + at.of[3] + column;
+      const int width = round_up(tile.columns, kLanes);
+      for (const Slice& slice : slices_) {
+        const int64_t depth = int64_t{slice.run_count} * slice.length;
+        tile.runs = &job_.runs[slice.first_run];
+        tile.run_count = slice.run_count;
+        tile.run_length = slice.length;
+        tile.continues = &slice != &slices_.front();
+        tile.finishes = &slice == &slices_.back();
+        tile.panel = as_floats(factor, depth * width);
+        factor += depth * width * element_size;
+        tile.prefetch = reinterpret_cast<uintptr_t>(factor);
+        tile.prefetch_step = static_cast<int>(std::min<int64_t>(ceil_div<int64_t>(width * element_size, ceil_div(rows, kTileRows)), 64));
+        for (int row = 0, height = 0; row < rows; row += height) {
+          height = next_tile_rows(rows - row);
+          for (int i = 0; i < height; ++i) tile.left[i] = left[row + i] + slice.start;
+          const int64_t offset = at.of[0] + (first_row + row) * job_.result_stride + column;
+          tile.result = operands.get<float>(0) + offset;
+          tile.residual = operands.at[4] == nullptr ? nullptr : operands.get<float>(4) + offset;
+          multiply(tile, height);
+          if (tile.finishes && job_.activation > Activation::relu) {
+            activate(tile.result, tile.result, tile.columns, job_.activation, height, job_.result_stride);
+          }
+          tile.prefetch += depth * tile.prefetch_step;
+        }
+      }
+    }
+  }
+
+  MatrixJob job_;
+  int64_t depth_;
+  int panels_;
+  std::vector<Slice> slices_;
+  int64_t block_rows_, blocks_;
+};
+
+Kernel make_multiplier(const MatrixJob& job) { return Multiplier(job); }
+
+PanelShape own_panel_shape() { return {kLanes, kPanel}; }
+
+// Four rows of results at a time, so that each vector of the right factor is loaded once for all four.
+template <class T>
+void exact_rows(const ExactProductJob& job, const Operands& operands, int64_t matrix, int first_row) {
+  using Tag = hn::ScalableTag<T>;
+  constexpr int kRows = 4;
+  constexpr int kStep = hn::MaxLanes(Tag());
+  const auto at = job.batch.at(matrix);
+  const int rows = std::min(kRows, job.rows - first_row);
+  const T* left[kRows];
+  for (int i = 0; i < kRows; ++i) left[i] = operands.get<T>(1) + at.of[1] + (first_row + std::min(i, rows - 1)) * job.left_stride;
+  for_each_vector<2 * kStep>(job.columns, [&](int64_t column, int64_t n) ORTMLX_INLINED {
+    const int64_t counts[2] = {n, std::max<int64_t>(n - kStep, 0)};
+    hn::Vec<Tag> sums[2 * kRows];
+    for (auto& sum : sums) sum = hn::Zero(Tag());
+    const T* right = operands.get<T>(2) + at.of[2] + column;
+    for (int k = 0; k < job.depth; ++k, right += job.right_stride) {
+      HWY_UNROLL(8)
+      for (int i = 0; i < 2 * kRows; ++i) {
+        sums[i] = hn::MulAdd(hn::Set(Tag(), left[i / 2][k]), load(Tag(), right + i % 2 * kStep, counts[i % 2]), sums[i]);
+      }
+    }
+    T* result = operands.get<T>(0) + at.of[0] + int64_t{first_row} * job.columns + column;
+    HWY_UNROLL(8)
+    for (int i = 0; i < 2 * kRows; ++i) {
+      if (i / 2 >= rows) break;
+      store(Tag(), sums[i] * hn::Set(Tag(), static_cast<T>(job.alpha)), result + int64_t{i / 2} * job.columns + i % 2 * kStep, counts[i % 2]);
+    }
+  });
+}
+
+void exact_product(const ExactProductJob& job, const Operands& operands, const Frame& frame) {
+  const int blocks = ceil_div(job.rows, 4);
+  parallel_for(frame.threads, job.batch.count * blocks, 0.5 * job.depth * job.columns, [&](int64_t first, int64_t last) {
+    with_domain(job.type, [&]<class T>(T) {
+      for (int64_t unit = first; unit < last; ++unit) exact_rows<T>(job, operands, unit / blocks, static_cast<int>(unit % blocks) * 4);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace ortmlx::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortmlx::cpu {
+
+PanelShape panel_shape() { return ORTMLX_DISPATCH(own_panel_shape)(); }
+
+steps::Kernel make_kernel(const MatrixJob& job) { return ORTMLX_DISPATCH(make_multiplier)(job); }
+
+steps::Kernel make_kernel(const ExactProductJob& job) { return bind_job(ORTMLX_DISPATCH(exact_product), job); }
+
+}  // namespace ortmlx::cpu
+#endif

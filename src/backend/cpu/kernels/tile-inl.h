@@ -1,0 +1,96 @@
+// The register tile of a matrix product, under products, convolutions and attention alike. Included
+// once for each instruction set.
+#if defined(ORTMLX_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ORTMLX_TILE_INL_H
+#undef ORTMLX_TILE_INL_H
+#else
+#define ORTMLX_TILE_INL_H
+#endif
+
+#include "backend/cpu/kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortmlx::cpu::HWY_NAMESPACE {
+
+// Six rows of sums, one row of the panel and one broadcast fill the vector registers.
+constexpr int kTileRows = 6;
+constexpr int kTileVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+constexpr int kPanel = kTileVectors * kLanes;
+
+struct Tile {
+  const float* left[kTileRows];
+  const int64_t* runs;  // Offsets into each row of the left factor.
+  int run_count, run_length;
+  const float* panel;  // [depth, columns rounded up to whole vectors].
+  int columns;
+  float* result;
+  int64_t result_stride;
+  bool continues = false;  // Starts from the sums that are in the result.
+  bool finishes = true;    // Applies what follows.
+  float alpha = 1;
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  int64_t residual_stride = 0;
+  bool relu = false;
+  // The next panel is fetched from memory a little at each step, behind the arithmetic.
+  uintptr_t prefetch = 0;
+  int prefetch_step = 0;
+};
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tile(const Tile& tile) {
+  const int last_count = tile.columns - (kVectors - 1) * kLanes;
+  const auto for_each_sum = [&](const auto& body) ORTMLX_INLINED {
+    HWY_UNROLL(8)
+    for (int row = 0; row < kRows; ++row) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) body(row, v, v + 1 < kVectors ? kLanes : last_count);
+    }
+  };
+  float* const result = tile.result;
+  const int64_t result_stride = tile.result_stride;
+  Floats sums[kRows][kVectors];
+  for_each_sum([&](int row, int v, int) ORTMLX_INLINED { sums[row][v] = splat(0); });
+
+  const float* panel = tile.panel;
+  uintptr_t prefetch = tile.prefetch;
+  const int64_t prefetch_step = tile.prefetch_step;
+  for (int run = 0; run < tile.run_count; ++run) {
+    const int64_t end = tile.runs[run] + tile.run_length;
+    for (int64_t k = tile.runs[run]; k < end; ++k, panel += kVectors * kLanes, prefetch += prefetch_step) {
+      __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      for_each_sum([&](int row, int v, int) ORTMLX_INLINED {
+        sums[row][v] = hn::MulAdd(splat(tile.left[row][k]), hn::LoadU(kFloats, panel + v * kLanes), sums[row][v]);
+      });
+    }
+  }
+
+  const auto add = [&](const float* term, int64_t stride) ORTMLX_INLINED {
+    for_each_sum([&](int row, int v, int n) ORTMLX_INLINED { sums[row][v] += load(kFloats, term + row * stride + v * kLanes, n); });
+  };
+  if (tile.continues) add(result, result_stride);
+  if (tile.finishes) {
+    if (tile.alpha != 1) for_each_sum([&](int row, int v, int) ORTMLX_INLINED { sums[row][v] *= splat(tile.alpha); });
+    if (tile.bias != nullptr) add(tile.bias, 0);
+    if (tile.residual != nullptr) add(tile.residual, tile.residual_stride);
+    if (tile.relu) for_each_sum([&](int row, int v, int) ORTMLX_INLINED { sums[row][v] = at_least(sums[row][v], 0); });
+  }
+  for_each_sum([&](int row, int v, int n) ORTMLX_INLINED { store(kFloats, sums[row][v], result + row * result_stride + v * kLanes, n); });
+}
+
+inline void multiply(const Tile& tile, int rows) {
+  static constexpr auto kKernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{&multiply_tile<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+  }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  kKernels[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes](tile);
+}
+
+// The height of the next tile. Two middling tiles run faster than a full one and a thin one.
+HWY_INLINE int next_tile_rows(int64_t remaining) {
+  return static_cast<int>(remaining <= kTileRows ? remaining : (remaining < 2 * kTileRows - 2 ? (remaining + 1) / 2 : kTileRows));
+}
+
+}  // namespace ortmlx::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

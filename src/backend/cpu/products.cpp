@@ -1,0 +1,148 @@
+#include "backend/cpu/products.h"
+
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/steps/primitives.h"
+
+namespace ortmlx::cpu {
+namespace {
+
+using namespace steps;
+
+// Packs `factor` [batch..., depth..., columns] into panels, as MatrixJob describes. Half-precision weights
+// stay in half precision. The result is [batch..., elements of one packed matrix].
+View pack(Builder& builder, const View& factor, int batch_rank) {
+  const auto [lanes, panel] = panel_shape();
+  View source = factor;
+  for (int axis = 0; axis < batch_rank; ++axis) source.shape[axis] = factor.compact().shape[axis];
+  const int last = source.rank() - 1;
+  const int columns = source.shape[last];
+  const Shape batch(source.shape.begin(), source.shape.begin() + batch_rank);
+  const int64_t depth = element_count({source.shape.begin() + batch_rank, source.shape.end() - 1});
+
+  Shape shape = batch;
+  shape.push_back(to_shape(std::array{depth})[0]);
+  shape.push_back(round_up(columns, lanes));
+  const View whole = View::dense(-1, builder.is_constant(source) ? source.type : Type::f32, shape);
+
+  std::vector<Builder::Piece> pieces;
+  const int full = columns / panel * panel;
+  for (const auto& [start, count, width] : {std::tuple(0, full, panel), std::tuple(full, columns - full, columns - full)}) {
+    if (count == 0) continue;
+    const View from = source.narrowed(last, start, count).split(last, width);
+    View to{-1, whole.type, from.shape, Strides(from.rank(), 1), start * depth};
+    int64_t stride = round_up(width, lanes);
+    for (int axis = last - 1; axis >= batch_rank; stride *= from.shape[axis--]) to.strides[axis] = stride;
+    to.strides[last] = stride;
+    std::copy_n(whole.strides.begin(), batch_rank, to.strides.begin());
+    pieces.push_back({to, from});
+  }
+  View packed = builder.assemble(whole, std::move(pieces));
+  for (int axis = 0; axis < batch_rank; ++axis) packed.strides[axis] *= batch[axis] > 1 ? 1 : 0;
+  return packed;
+}
+
+MatrixJob job_with(const fused::Epilogue& epilogue, int columns, int result_stride, Type factor_type) {
+  MatrixJob job{};
+  job.columns = columns;
+  job.result_stride = result_stride;
+  job.factor_type = factor_type;
+  job.alpha = static_cast<float>(epilogue.alpha);
+  job.activation = epilogue.activation;
+  return job;
+}
+
+// Integers and float64.
+View schedule_exact_product(Builder& builder, const array& node) {
+  const Type type = domain_of(type_of(node));
+  const View a = builder.with_contiguous_rows(builder.view(node.inputs()[0]), type);
+  Shape b_shape = node.shape();
+  b_shape[a.rank() - 2] = a.shape.back();
+  const View b = builder.with_contiguous_rows(builder.view(node.inputs()[1]), type).broadcast(b_shape);
+  const View result = builder.allocate(type, node.shape());
+  const ExactProductJob job{
+      make_loop<3>(node.shape(), axis_range(0, a.rank() - 2), {result.strides, a.strides, b.strides}),
+      node.shape(-2), a.shape.back(), node.shape(-1), a.strides[a.rank() - 2], b.strides[a.rank() - 2], type,
+      fused::as<fused::Product>(node)->epilogue.alpha};
+  builder.emit({result, a, b}, make_kernel(job));
+  return builder.dense(result, type_of(node));
+}
+
+// The input with its zero padding written out, channels last.
+View padded_input(Builder& builder, const array& input, const fused::Window& window) {
+  const Axes order = channels_last(rank_of(input));
+  Shape starts{0, 0};
+  Shape shape = input.shape();
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    starts.push_back(window.pads_before[axis]);
+    shape[axis + 2] += window.pads_before[axis] + window.overhang(axis, input.shape(axis + 2));
+  }
+  if (shape == input.shape()) return builder.dense(builder.view(input), Type::f32, order);
+  const View padded = builder.allocate(Type::f32, shape, order);
+  builder.copy_padded(padded, builder.view(input), starts, builder.constant(weight_of(scalar(0, mx::float32))));
+  return padded;
+}
+
+}  // namespace
+
+View schedule_product(Builder& builder, const array& node) {
+  if (!is_single_or_half(type_of(node))) return schedule_exact_product(builder, node);
+  const fused::Epilogue& epilogue = fused::as<fused::Product>(node)->epilogue;
+  const Arrays& inputs = node.inputs();
+  const int batch_rank = rank_of(inputs[1]) - 2;
+  const View a = builder.with_contiguous_rows(builder.view(inputs[0]), Type::f32);
+  const View b = pack(builder, builder.view(inputs[1]), batch_rank);
+  const View result = builder.allocate(Type::f32, node.shape());
+
+  MatrixJob job = job_with(epilogue, node.shape(-1), node.shape(-1), b.type);
+  job.batch = make_loop<4>(node.shape(), axis_range(0, batch_rank), {result.strides, a.strides, b.strides});
+  job.rows = make_loop<1>(node.shape(), axis_range(batch_rank, rank_of(node) - 1), {a.strides});
+  job.runs = {0};
+  job.run_length = inputs[0].shape(-1);
+  builder.emit({result, a, b, builder.dense(builder.view(epilogue.bias(inputs)), Type::f32),
+                builder.dense(builder.view(epilogue.residual(inputs)), Type::f32)},
+               make_kernel(job));
+  return result;
+}
+
+// Each output position is a row of the left factor, read in place as one run for each tap.
+View schedule_conv(Builder& builder, const array& node) {
+  const auto& [window, groups, epilogue] = *fused::as<fused::Conv>(node);
+  const Arrays& inputs = node.inputs();
+  const int rank = rank_of(node);
+  const int group_inputs = inputs[1].shape(1);
+  const int group_outputs = node.shape(1) / groups;
+  const View x = padded_input(builder, inputs[0], window);
+
+  // [groups, outputs, inputs, kernel...] as [groups, kernel..., inputs, outputs].
+  Axes factor_order = axis_range(2, rank + 1);
+  factor_order[0] = 0;
+  factor_order.insert(factor_order.end(), {2, 1});
+  const View weights = pack(builder, builder.view(inputs[1]).split(0, group_outputs).permuted(factor_order), 1);
+
+  Strides positions = x.strides;
+  Shape patch = window.kernel;
+  Strides patch_strides;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    positions[axis + 2] *= window.strides[axis];
+    patch_strides.push_back(x.strides[axis + 2] * window.dilations[axis]);
+  }
+  patch.push_back(group_inputs);
+  patch_strides.push_back(1);
+  const Loop<1> taps = make_loop<1>(patch, axis_range(0, rank - 1), {patch_strides});
+  Axes row_axes = channels_last(rank);
+  row_axes.pop_back();
+
+  MatrixJob job = job_with(epilogue, group_outputs, node.shape(1), weights.type);
+  job.batch = make_loop<4>({groups}, {0}, {{group_outputs}, {group_inputs}, {weights.strides[0]}, {group_outputs}});
+  job.rows = make_loop<1>(node.shape(), row_axes, {positions});
+  job.run_length = taps.inner_stride(0) == 1 ? static_cast<int>(taps.inner_size()) : 1;
+  for (int64_t tap = 0; tap < taps.count; tap += job.run_length) job.runs.push_back(taps.at(tap).of[0]);
+
+  const View result = builder.allocate(Type::f32, node.shape(), channels_last(rank));
+  builder.emit({result, x, weights, builder.dense(builder.view(epilogue.bias(inputs)), Type::f32),
+                builder.dense(builder.view(epilogue.residual(inputs)), Type::f32, channels_last(rank))},
+               make_kernel(job));
+  return result;
+}
+
+}  // namespace ortmlx::cpu

@@ -1,0 +1,17 @@
+// What the CUDA library offers to the rest of the provider, which loads it on demand.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace ortmlx::cuda {
+
+constexpr auto kModuleFile = "libortmlx_cuda.so";
+constexpr auto kModuleSymbol = "ortmlx_cuda_module";
+
+struct Module {
+  // Why a GPU cannot be used and what to do about it, or nothing if it can.
+  std::string (*diagnose)(int device_id);
+  std::unique_ptr<Backend> (*make_backend)(const GpuSettings& settings);
+};
+
+}  // namespace ortmlx::cuda

@@ -1,0 +1,19 @@
+// A job made ready to run on some device.
+#pragma once
+
+#include <functional>
+
+#include "backend/steps/jobs.h"
+#include "core/threads.h"
+
+namespace ortmlx::steps {
+
+// What a kernel may use besides its operands. A back end can derive from it to pass more.
+struct Frame {
+  const Threads& threads;
+  Fault* fault;
+};
+
+using Kernel = std::function<void(const Operands&, const Frame&)>;
+
+}  // namespace ortmlx::steps

@@ -1,0 +1,21 @@
+// How each primitive with a kernel, or with no need of one, becomes steps.
+#pragma once
+
+#include "backend/steps/builder.h"
+#include "fused/window.h"
+
+namespace ortmlx::steps {
+
+// Emits the steps that compute a node, and returns where its result is.
+using Scheduler = View (*)(Builder& builder, const array& node);
+
+// Each returns null for a node that it does not handle.
+Scheduler find_movement(const array& node);
+Scheduler find_reduction(const array& node);
+Scheduler find_window(const array& node);
+Scheduler find_attention(const array& node, const Target& target);
+
+// The shape of a convolution or pooling node with up to three spatial axes.
+WindowShape window_shape(const array& node, const fused::Window& window);
+
+}  // namespace ortmlx::steps

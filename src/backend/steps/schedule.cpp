@@ -1,0 +1,63 @@
+#include "backend/steps/elementwise.h"
+#include "backend/steps/primitives.h"
+
+namespace ortmlx::steps {
+namespace {
+
+View product(Builder& builder, const array& node) { return builder.target().product(builder, node); }
+
+View conv(Builder& builder, const array& node) { return builder.target().conv(builder, node); }
+
+Scheduler find_scheduler(const array& node, const Target& target) {
+  if (const Scheduler found = find_movement(node)) return found;
+  if (const Scheduler found = find_reduction(node)) return found;
+  if (const Scheduler found = find_window(node)) return found;
+  if (is(node, fused::Product::kName)) return target.has_product(node) ? product : nullptr;
+  if (is(node, fused::Conv::kName)) return target.has_conv(node) ? conv : nullptr;
+  return find_attention(node, target);
+}
+
+void schedule_split(Builder& builder, const array& node) {
+  const int axis = state_of<mx::Split>(node).second;
+  int start = 0;
+  for (const array& part : node.outputs()) {
+    builder.bind(part, builder.view(node.inputs()[0]).narrowed(axis, start, part.shape(axis)));
+    start += part.shape(axis);
+  }
+}
+
+void schedule_with_mlx(Builder& builder, const array& node) {
+  std::vector<View> operands;
+  for (const array& output : node.outputs()) {
+    builder.bind(output, operands.emplace_back(builder.allocate(type_of(output), output.shape())));
+  }
+  for (const array& input : node.inputs()) operands.push_back(builder.dense(builder.view(input), type_of(input)));
+  builder.emit(operands, builder.target().mlx_kernel(node));
+}
+
+}  // namespace
+
+Schedule schedule(Tape tape, Target& target) {
+  fused::expand(tape, [&](const array& node) {
+    return ElementwiseGroups::accepts(node) || find_scheduler(node, target) != nullptr;
+  });
+  const ElementwiseGroups groups(tape);
+  Builder builder(tape, target);
+  for (const array& node : tape.nodes()) {
+    if (is(node, "Placeholder")) continue;
+    if (node.size() == 0 && node.siblings().empty()) {
+      builder.bind(node, builder.allocate(type_of(node), node.shape()));
+    } else if (groups.contains(node)) {
+      groups.schedule(builder, node);
+    } else if (const Scheduler scheduler = find_scheduler(node, target)) {
+      builder.bind(node, scheduler(builder, node));
+    } else if (is(node, "Split")) {
+      schedule_split(builder, node);
+    } else {
+      schedule_with_mlx(builder, node);
+    }
+  }
+  return std::move(builder).finish();
+}
+
+}  // namespace ortmlx::steps

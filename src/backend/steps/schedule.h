@@ -1,0 +1,49 @@
+// A tape as a flat list of kernel calls over planned memory. Both tuned back ends run these.
+#pragma once
+
+#include "backend/steps/kernel.h"
+#include "fused/pointwise.h"
+
+namespace ortmlx::steps {
+
+// An offset in bytes from one of the base addresses of a run.
+struct Address {
+  static constexpr int kAbsolute = 0;
+  static constexpr int kArena = 1;
+  static constexpr int kFirstInput = 2;  // The inputs, then the outputs.
+
+  int base;
+  intptr_t offset;
+};
+
+struct Step {
+  Kernel kernel;
+  std::vector<Address> operands;
+
+  void run(std::span<void* const> bases, const Frame& frame) const {
+    Operands resolved{};
+    for (size_t i = 0; i < operands.size(); ++i) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): weights are offsets from a null base.
+      resolved.at[i] = reinterpret_cast<void*>(reinterpret_cast<intptr_t>(bases[operands[i].base]) + operands[i].offset);
+    }
+    kernel(resolved, frame);
+  }
+};
+
+struct Schedule {
+  std::vector<Step> steps;
+  std::vector<size_t> input_bytes;
+  std::vector<size_t> output_bytes;
+  size_t arena_bytes = 0;
+  std::vector<fused::Check> checks;
+  std::vector<std::shared_ptr<void>> weights;  // What the absolute addresses point into.
+
+  // Roughly, counting each step's job.
+  size_t own_bytes() const { return steps.size() * sizeof(ElementwiseJob); }
+
+  void throw_if_failed(const Fault& fault) const {
+    if (fault.check >= 0) reject(checks.at(fault.check).message(fault.value));
+  }
+};
+
+}  // namespace ortmlx::steps

@@ -1,0 +1,123 @@
+// Conv and ConvTranspose.
+#include "ops/registry.h"
+#include "ops/slicing.h"
+#include "ops/window_attributes.h"
+
+namespace ortmlx::ops {
+namespace {
+
+Shape kernel_of(const array& weights) {
+  if (weights.ndim() < 3) reject("the weights must have rank 3 or more");
+  return {weights.shape().begin() + 2, weights.shape().end()};
+}
+
+int read_groups(const Node& node) {
+  const int64_t groups = node.integer("group", 1);
+  if (groups < 1 || groups > INT32_MAX) reject("attribute 'group' is ", groups);
+  return static_cast<int>(groups);
+}
+
+Value checked_bias(const Inputs& in, int channels) {
+  if (in.has(2) && in[2].shape() != Shape{channels}) reject("the bias must have shape [", channels, "]");
+  return in.optional(2);
+}
+
+Lowering conv(const Node& node) {
+  return [attributes = WindowAttributes(node), groups = read_groups(node)](const Inputs& in) {
+    const array& weights = in[1];
+    fused::Window window = attributes.over(in[0], kernel_of(weights));
+    if (in[0].shape(1) != int64_t{weights.shape(1)} * groups || weights.shape(0) % groups != 0) {
+      reject("the channels of input and weights do not match in ", groups, " group(s)");
+    }
+    return fused::conv(in[0], weights, checked_bias(in, weights.shape(0)), std::move(window), groups);
+  };
+}
+
+// A transposed convolution before any padding is removed. Output positions that are equal modulo the
+// stride see the same taps, so one ordinary convolution computes each such phase as a channel of its own.
+array spread(const array& x, const array& weights, const fused::Window& window, int groups) {
+  const int rank = window.rank();
+  const array zero = scalar_like(0, x);
+  const Shape ones(rank, 1);
+  fused::Window dense{{}, ones, ones, {}, {}, {}};
+  // [groups, C, M, kernel...] becomes [groups, C, M, (taps, phases)...].
+  array w = mx::unflatten(weights, 0, {groups, -1});
+  for (int i = 0; i < rank; ++i) {
+    const int axis = 3 + 2 * i;
+    const int64_t stride = window.strides[i];
+    const int64_t length = round_up(window.span(i), stride);
+    w = mx::flatten(pad_axis(mx::expand_dims(w, axis + 1), axis + 1, 0, window.dilations[i] - 1, zero), axis, axis + 1);
+    w = mx::flip(mx::unflatten(pad_axis(w, axis, 0, length - w.shape(axis), zero), axis, {-1, window.strides[i]}), axis);
+    dense.kernel.push_back(w.shape(axis));
+    dense.pads_before.push_back(w.shape(axis) - 1);
+    dense.output.push_back(to_shape(std::array{int64_t{x.shape(i + 2)} + w.shape(axis) - 1})[0]);
+  }
+  dense.pads_after = dense.pads_before;
+
+  // Channels come last among the outputs, where the kernels keep them.
+  Axes order{0};
+  for (int i = 0; i < rank; ++i) order.push_back(4 + 2 * i);
+  order.insert(order.end(), {2, 1});
+  for (int i = 0; i < rank; ++i) order.push_back(3 + 2 * i);
+  const array phased = fused::conv(x, mx::flatten(mx::transpose(w, order), 0, rank + 1), std::nullopt, dense, groups);
+
+  Shape channels = window.strides;
+  channels.insert(channels.begin(), groups);
+  channels.push_back(weights.shape(1));
+  Axes interleaved{0};
+  std::vector<int64_t> shape{x.shape(0)};
+  for (int i = 0; i < rank; ++i) {
+    interleaved.insert(interleaved.end(), {3 + rank + i, 2 + i});
+    shape.push_back(int64_t{dense.output[i]} * window.strides[i]);
+  }
+  interleaved.insert(interleaved.end(), {1, 2 + rank});
+  shape.push_back(int64_t{groups} * weights.shape(1));
+  return mx::moveaxis(mx::reshape(mx::transpose(mx::unflatten(phased, 1, channels), interleaved), to_shape(shape)), -1, 1);
+}
+
+Lowering conv_transpose(const Node& node) {
+  return [attributes = WindowAttributes(node), groups = read_groups(node),
+          extra = to_shape(node.integers("output_padding")),
+          asked = to_shape(node.integers("output_shape"))](const Inputs& in) {
+    const array& x = in[0];
+    const array& weights = in[1];
+    fused::Window window = attributes.given(x, kernel_of(weights));
+    const int rank = window.rank();
+    if (x.shape(1) != weights.shape(0) || x.shape(1) % groups != 0) {
+      reject("the channels of input and weights do not match in ", groups, " group(s)");
+    }
+    if ((!extra.empty() && std::ssize(extra) != rank) || (!asked.empty() && std::ssize(asked) < rank)) {
+      reject("output_padding and output_shape need one entry for each spatial axis");
+    }
+    std::vector<int64_t> sizes;
+    std::vector<int64_t> skipped;
+    for (int i = 0; i < rank; ++i) {
+      const int64_t size = x.shape(i + 2);
+      const int64_t full = (size - 1) * window.strides[i] + window.span(i) + (extra.empty() ? 0 : extra[i]);
+      const bool is_automatic = !asked.empty() || attributes.keeps_size();
+      const int64_t wanted = asked.empty() ? size * window.strides[i] : asked[asked.size() - rank + i];
+      sizes.push_back(is_automatic ? wanted : full - window.pads_before[i] - window.pads_after[i]);
+      skipped.push_back(is_automatic ? attributes.leading_share(std::max<int64_t>(full - wanted, 0)) : window.pads_before[i]);
+    }
+    window.output = to_shape(sizes);
+    const Shape shape = window.result_shape(x.shape(0), weights.shape(1) * groups);
+    array y = filled(shape, 0, x.dtype());
+    if (x.size() > 0 && y.size() > 0) {
+      y = spread(x, weights, window, groups);
+      for (int i = 0; i < rank; ++i) {
+        y = pad_axis(y, i + 2, -skipped[i], sizes[i] + skipped[i] - y.shape(i + 2), scalar_like(0, y));
+      }
+    }
+    const Value bias = checked_bias(in, shape[1]);
+    return bias ? y + mx::expand_dims(*bias, axis_range(1, rank + 1)) : y;
+  };
+}
+
+}  // namespace
+
+void declare_convolutions(Registry& op) {
+  op("Conv").build(conv);
+  op("ConvTranspose").build(conv_transpose);
+}
+
+}  // namespace ortmlx::ops

@@ -1,0 +1,57 @@
+#include "ops/value.h"
+
+namespace ortmlx::ops {
+
+const array& Inputs::operator[](size_t index) const {
+  if (!has(index)) reject("input ", index, " is missing");
+  return *values_[index];
+}
+
+Arrays Inputs::all() const {
+  Arrays arrays;
+  for (size_t index = 0; index < values_.size(); ++index) arrays.push_back((*this)[index]);
+  return arrays;
+}
+
+WeightPtr Inputs::host(size_t index, bool single) const {
+  WeightPtr weight = weight_of((*this)[index]);
+  if (!weight) fail("input ", index, " is read on the host but not declared as a host input");
+  if (single && weight->count() != 1) reject("input ", index, " must hold one element");
+  return weight;
+}
+
+std::vector<int64_t> Inputs::integers(size_t index) const { return host(index, false)->integers(); }
+
+std::vector<int64_t> Inputs::integers_or(size_t index, const std::vector<int64_t>& fallback) const {
+  return has(index) ? integers(index) : fallback;
+}
+
+int64_t Inputs::integer(size_t index) const { return host(index, true)->integers()[0]; }
+
+double Inputs::number(size_t index) const { return host(index, true)->numbers()[0]; }
+
+std::string Inputs::describe() const {
+  std::string list;
+  for (const Value& value : values_) {
+    list += list.empty() ? "" : ", ";
+    list += value ? name_of(type_of(*value)) + bracketed(value->shape()) : "none";
+  }
+  return list;
+}
+
+int to_axis(int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) reject("axis ", axis, " is out of range for rank ", rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Axes to_axes(std::span<const int64_t> axes, int rank) {
+  Axes result;
+  for (const int64_t given : axes) {
+    const int axis = to_axis(given, rank);
+    if (std::ranges::find(result, axis) != result.end()) reject("axes ", bracketed(axes), " repeat an axis");
+    result.push_back(axis);
+  }
+  return result;
+}
+
+}  // namespace ortmlx::ops

@@ -1,0 +1,55 @@
+// What flows into and out of a lowering.
+#pragma once
+
+#include "core/mlx.h"
+#include "tape/leaves.h"
+
+namespace ortmlx::ops {
+
+// A tensor, or nothing for an omitted optional. A tensor whose elements are known while planning is a
+// constant node, so the same lowerings serve shape arithmetic and data.
+using Value = std::optional<array>;
+
+class Inputs {
+ public:
+  Inputs(std::vector<Value> values, const std::string& node) : values_(std::move(values)), node_(node) {}
+
+  const array& operator[](size_t index) const;
+  bool has(size_t index) const { return index < values_.size() && values_[index].has_value(); }
+  Value optional(size_t index) const { return has(index) ? values_[index] : std::nullopt; }
+  Arrays all() const;
+
+  // The elements of an input that the operator declared as a host input.
+  std::vector<int64_t> integers(size_t index) const;
+  std::vector<int64_t> integers_or(size_t index, const std::vector<int64_t>& fallback) const;
+  int64_t integer(size_t index) const;
+  double number(size_t index) const;
+
+  // The node's label, for errors found at run time.
+  const std::string& node() const { return node_; }
+
+  // Types and shapes, for errors found while planning.
+  std::string describe() const;
+
+ private:
+  WeightPtr host(size_t index, bool single) const;
+
+  std::vector<Value> values_;
+  const std::string& node_;
+};
+
+// One array or several. Those that the node does not name are never computed.
+struct Outputs {
+  Outputs(array single) : arrays{std::move(single)} {}     // NOLINT(google-explicit-constructor)
+  Outputs(Arrays several) : arrays(std::move(several)) {}  // NOLINT(google-explicit-constructor)
+  Arrays arrays;
+};
+
+// An axis in [0, rank), given one in [-rank, rank).
+int to_axis(int64_t axis, int rank);
+inline int to_axis(int64_t axis, const array& x) { return to_axis(axis, rank_of(x)); }
+
+// The same for a list, which may not repeat an axis.
+Axes to_axes(std::span<const int64_t> axes, int rank);
+
+}  // namespace ortmlx::ops

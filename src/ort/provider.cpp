@@ -1,0 +1,67 @@
+#include "ort/provider.h"
+
+#include "graph/partition.h"
+#include "ort/fused_node.h"
+#include "ort/import.h"
+
+namespace ortmlx::ort {
+
+Provider::Provider(const OptionEntries& options, const OrtLogger* logger) : OrtEp{}, logger_(logger) {
+  ort_version_supported = ORT_API_VERSION;
+  GetName = [](const OrtEp*) noexcept { return kProviderName; };
+  GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
+    return guarded([&] { static_cast<Provider*>(self)->claim(Ort::ConstGraph(graph), support); });
+  };
+  Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** fused_nodes, size_t count,
+               OrtNodeComputeInfo** kernels, OrtNode**) noexcept {
+    return guarded([&] { static_cast<Provider*>(self)->compile(graphs, fused_nodes, {kernels, count}); });
+  };
+  ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** kernels, size_t count) noexcept {
+    for (OrtNodeComputeInfo* kernel : std::span(kernels, count)) delete static_cast<FusedNode*>(kernel);
+  };
+  try {
+    session_ = std::make_shared<Session>(Options::parse(options));
+  } catch (...) {
+    setup_error_ = std::current_exception();
+  }
+}
+
+bool Provider::accepts(const Graph& graph, const Node& node) const {
+  try {
+    ops::resolve(graph, node);
+    return true;
+  } catch (const std::invalid_argument& refusal) {
+    const std::string message = text(kProviderName, " declines ", node.label(), ": ", refusal.what());
+    ORT_CXX_LOG_NOEXCEPT(logger_, ORT_LOGGING_LEVEL_INFO, message.c_str());
+    return false;
+  }
+}
+
+void Provider::claim(Ort::ConstGraph source, OrtEpGraphSupportInfo* support) const {
+  const std::vector<Ort::ConstNode> nodes = source.GetNodes();
+  const Graph graph = import_structure(nodes);
+  std::vector<bool> claimed;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    claimed.push_back(nodes[i].GetEpName().empty() && (setup_error_ || accepts(graph, graph.nodes[i])));
+  }
+  const OrtNodeFusionOptions options{.ort_version_supported = ORT_API_VERSION, .drop_constant_initializers = true};
+  for (const std::vector<int>& group : partition(graph, claimed)) {
+    std::vector<const OrtNode*> members;
+    members.reserve(group.size());
+    for (const int index : group) members.push_back(nodes[index]);
+    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, members.data(), members.size(), &options));
+  }
+}
+
+void Provider::compile(const OrtGraph** graphs, const OrtNode** fused_nodes,
+                       std::span<OrtNodeComputeInfo*> kernels) const {
+  if (setup_error_) std::rethrow_exception(setup_error_);
+  std::vector<std::unique_ptr<FusedNode>> compiled;
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    Graph graph = import_partition(Ort::ConstGraph(graphs[i]), Ort::ConstNode(fused_nodes[i]));
+    compiled.push_back(std::make_unique<FusedNode>(std::move(graph), session_));
+  }
+  for (size_t i = 0; i < kernels.size(); ++i) kernels[i] = compiled[i].release();
+}
+
+}  // namespace ortmlx::ort

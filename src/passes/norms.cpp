@@ -1,0 +1,100 @@
+#include "fused/statistics.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+
+namespace ortmlx::passes {
+namespace {
+
+// The argument of a mean over the last axis.
+Match row_mean_of(const array& node) {
+  const auto* mean = fused::as<fused::Mean>(node);
+  return mean != nullptr && mean->axes == Axes{rank_of(node) - 1} ? Match(operand(node, 0)) : std::nullopt;
+}
+
+Match square_of(const array& node) {
+  const bool squares = is(node, "Square") || (is(node, "Multiply") && same(operand(node, 0), operand(node, 1)));
+  return squares ? Match(operand(node, 0)) : std::nullopt;
+}
+
+// x, given x - mean(x).
+Match uncentered(const array& node) {
+  if (!is(node, "Subtract")) return std::nullopt;
+  const Match x = row_mean_of(unbroadcast(operand(node, 1)));
+  return x && same(*x, operand(node, 0)) ? x : std::nullopt;
+}
+
+// Matches x / deviation, where deviation is sqrt(mean(x * x) + epsilon).
+Match normalised(const array& x, const array& deviation) {
+  if (!is(deviation, "Sqrt") || !is(operand(deviation, 0), "Add")) return std::nullopt;
+  const array& sum = operand(deviation, 0);
+  for (const int side : {0, 1}) {
+    const auto epsilon = scalar_value(operand(sum, 1 - side));
+    const Match squares = row_mean_of(operand(sum, side));
+    const Match base = squares ? square_of(*squares) : std::nullopt;
+    if (!epsilon || !base) continue;
+    // Exporters may compute x - mean(x) once for the variance and again for the quotient.
+    const Match source = uncentered(x);
+    const Match base_source = uncentered(*base);
+    const bool centered = source && base_source && same(*source, *base_source);
+    if (centered || same(*base, x)) {
+      return fused::make(fused::Norm{*epsilon, centered}, x.shape(), {centered ? *source : x});
+    }
+  }
+  return std::nullopt;
+}
+
+Match match_quotient(const array& node) {
+  if (is(node, "Divide")) return normalised(operand(node, 0), unbroadcast(operand(node, 1)));
+  if (!is(node, "Multiply")) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const array& inverse = unbroadcast(operand(node, 1 - side));
+    if (is(inverse, "Divide") && scalar_value(operand(inverse, 0)) == 1.0) {
+      if (Match result = normalised(operand(node, side), operand(inverse, 1))) return result;
+    }
+  }
+  return std::nullopt;
+}
+
+// Moves a per-column scale or bias into the norm before it.
+Match absorb_affine(const Tape& tape, const array& node) {
+  const bool scales = is(node, "Multiply");
+  if (!scales && !is(node, "Add")) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const array& source = operand(node, side);
+    if (!is_private(tape, source, fused::Norm::kName)) continue;
+    fused::Norm spec = *fused::as<fused::Norm>(source);
+    if (spec.has_bias || (scales && spec.has_scale)) continue;
+    const Match vector = as_vector_along(operand(node, 1 - side), rank_of(node) - 1);
+    if (!vector) continue;
+    (scales ? spec.has_scale : spec.has_bias) = true;
+    Arrays inputs = source.inputs();
+    inputs.push_back(*vector);
+    return fused::make(spec, node.shape(), std::move(inputs));
+  }
+  return std::nullopt;
+}
+
+// A norm between casts from and back to half precision is what a half-precision norm computes.
+Match absorb_casts(const Tape& tape, const array& node) {
+  if (!is(node, "AsType") || !is_private(tape, operand(node, 0), fused::Norm::kName)) return std::nullopt;
+  const array& source = operand(node, 0);
+  const array& wide = operand(source, 0);
+  if (source.inputs().size() > 1 || !is_half(type_of(node)) || type_of(source) != Type::f32 ||
+      !is(wide, "AsType") || operand(wide, 0).dtype() != node.dtype()) {
+    return std::nullopt;
+  }
+  return fused::make(*fused::as<fused::Norm>(source), node.shape(), {operand(wide, 0)});
+}
+
+}  // namespace
+
+void fuse_norms(Tape& tape) {
+  tape.rewrite([&](const array& node) -> Match {
+    if (!is_single_or_half(type_of(node)) || node.ndim() == 0) return std::nullopt;
+    if (Match result = match_quotient(node)) return result;
+    if (Match result = absorb_affine(tape, node)) return result;
+    return absorb_casts(tape, node);
+  });
+}
+
+}  // namespace ortmlx::passes

@@ -1,0 +1,24 @@
+// Rewrites of a tape. They run once shapes are known and constants are folded, and match on structure
+// alone, so every exporter's spelling and every operator that lowers to it gains alike.
+#pragma once
+
+#include "tape/tape.h"
+
+namespace ortmlx::passes {
+
+// GELU, SiLU, hard swish and ReLU6 from their parts.
+void fuse_activations(Tape& tape);
+
+// Layer and RMS normalisation from their parts.
+void fuse_norms(Tape& tape);
+
+// Product, scale, mask, softmax, product.
+void fuse_attention(Tape& tape);
+
+// Scale, bias, residual and activation into the product or convolution before them.
+void fuse_epilogues(Tape& tape);
+
+// Products of one input with several weights, such as Q, K and V, into one product.
+void merge_projections(Tape& tape);
+
+}  // namespace ortmlx::passes

@@ -1,0 +1,110 @@
+#include "runtime/folder.h"
+
+#include <cstring>
+#include <unordered_set>
+
+#include "backend/cpu/cpu_backend.h"
+#include "tape/leaves.h"
+
+namespace ortmlx {
+namespace {
+
+// Smaller results are quicker to compute again than to look up.
+constexpr size_t kSmallestShared = 1024;
+
+// Lets the parts of a concatenation go, since each can be cut from the whole again.
+void release_parts(const array& joined, const WeightPtr& whole) {
+  const int axis = state_of<mx::Concatenate>(joined);
+  const int64_t rows = element_count({joined.shape().begin(), joined.shape().begin() + axis});
+  size_t offset = 0;
+  for (const array& part : joined.inputs()) {
+    const size_t width = part.nbytes() / rows;
+    if (const WeightPtr weight = weight_of(part)) {
+      weight->release([=](std::byte* restored) {
+        const Bytes bytes = whole->bytes();
+        for (int64_t row = 0; row < rows; ++row) {
+          std::memcpy(restored + row * width, bytes.get() + row * (whole->size() / rows) + offset, width);
+        }
+      });
+    }
+    offset += width;
+  }
+}
+
+// The part of a constant expression to evaluate: all of it but the views on top.
+const array& without_views(const array& node) {
+  const array* source = &node;
+  while (is_view(*source)) {
+    const array& input = source->inputs()[0];
+    const bool may_copy = is(*source, "Reshape") || is(*source, "Flatten") || is(*source, "AsStrided");
+    if (may_copy && is_view(input)) break;
+    source = &input;
+  }
+  return *source;
+}
+
+}  // namespace
+
+bool Folder::Step::operator==(const Step& other) const {
+  return std::string_view(primitive->name()) == other.primitive->name() && shape == other.shape &&
+         dtype == other.dtype && operands == other.operands && primitive->is_equivalent(*other.primitive);
+}
+
+WeightPtr Folder::shared_result(const array& node) {
+  const Tape tape({}, {node});
+  std::unordered_map<uintptr_t, size_t> positions;
+  std::vector<Step> recipe;
+  size_t hash = 0;
+  for (const array& part : tape.nodes()) {
+    Step step{part.primitive_ptr(), part.shape(), part.dtype(), {}};
+    for (const array& input : part.inputs()) step.operands.push_back(positions.at(input.id()));
+    for (const array& output : part.outputs()) positions.emplace(output.id(), positions.size());
+    recipe.push_back(std::move(step));
+    hash = hash * 31 + part.size();
+  }
+
+  const auto [first, last] = results_.equal_range(hash);
+  for (auto entry = first; entry != last; ++entry) {
+    WeightPtr weight = entry->second.weight.lock();
+    if (weight && entry->second.recipe == recipe) return weight;
+  }
+  WeightPtr weight = cpu::evaluate(node);
+  if (is(node, "Concatenate")) release_parts(node, weight);
+  if (results_.size() >= sweep_at_) {
+    std::erase_if(results_, [](const auto& entry) { return entry.second.weight.expired(); });
+    sweep_at_ = 2 * results_.size() + 64;
+  }
+  results_.emplace(hash, Result{std::move(recipe), weight});
+  return weight;
+}
+
+void Folder::fold(const array& node) {
+  if (is(node, "Constant")) return;
+  if (node.size() == 0) return replace_with_constant(node, std::make_shared<Weight>(type_of(node), node.shape()));
+  replace_with_constant(node, node.nbytes() < kSmallestShared ? cpu::evaluate(node) : shared_result(node));
+}
+
+void Folder::fold(Tape& tape) {
+  std::unordered_set<uintptr_t> varying;
+  Arrays frontier;
+  const auto varies = [&](const array& node) { return varying.contains(node.id()); };
+  const auto add_constants = [&](const Arrays& operands) {
+    for (const array& operand : operands) {
+      if (varies(operand)) continue;
+      const array& root = operand.size() == 0 ? operand : without_views(operand);
+      if (!is(root, "Constant")) frontier.push_back(root);
+    }
+  };
+  for (const array& node : tape.nodes()) {
+    // An empty result is known whatever it was computed from, so no kernel ever sees one.
+    const bool is_known = node.size() == 0 && node.siblings().empty();
+    if (!is(node, "Placeholder") && (is_known || std::ranges::none_of(node.inputs(), varies))) continue;
+    for (const array& output : node.outputs()) varying.insert(output.id());
+    add_constants(node.inputs());
+  }
+  add_constants(tape.outputs());
+  for (const array& node : frontier) fold(node);
+  if (!frontier.empty()) tape.sort();
+}
+
+}  // namespace ortmlx

@@ -1,0 +1,33 @@
+#include "runtime/plan_cache.h"
+
+namespace ortmlx {
+
+PlanPtr PlanCache::find(std::string_view signature) {
+  const std::lock_guard lock(mutex_);
+  const auto found = index_.find(signature);
+  if (found == index_.end()) return nullptr;
+  entries_.splice(entries_.begin(), entries_, found->second);
+  return found->second->second;
+}
+
+void PlanCache::insert(std::string signature, PlanPtr plan) {
+  std::list<Entry> evicted;  // Destroyed after the lock is released, since freeing may wait for a device.
+  std::unique_lock lock(mutex_);
+  own_bytes_ += plan->own_bytes + signature.size();
+  context_bytes_.insert(plan->executable->context_bytes());
+  entries_.emplace_front(std::move(signature), std::move(plan));
+  index_.emplace(entries_.front().first, entries_.begin());
+
+  while (entries_.size() > 1 && own_bytes_ + *context_bytes_.rbegin() > limit_bytes_) {
+    const auto& [key, oldest] = entries_.back();
+    own_bytes_ -= oldest->own_bytes + key.size();
+    context_bytes_.erase(context_bytes_.find(oldest->executable->context_bytes()));
+    index_.erase(key);
+    evicted.splice(evicted.begin(), entries_, std::prev(entries_.end()));
+  }
+  const size_t largest = *context_bytes_.rbegin();
+  lock.unlock();
+  if (!evicted.empty()) backend_.trim(largest);
+}
+
+}  // namespace ortmlx

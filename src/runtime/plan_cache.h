@@ -1,0 +1,46 @@
+// Plans by signature, bounded in bytes; the least recently used goes first.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <set>
+#include <string>
+#include <unordered_map>
+
+#include "backend/backend.h"
+#include "core/weight.h"
+
+namespace ortmlx {
+
+// Everything needed to run one segment at one signature. Immutable.
+struct Plan {
+  std::unique_ptr<Executable> executable;
+  std::vector<std::vector<int64_t>> output_shapes;
+  std::vector<WeightPtr> constants;  // Held so that other plans can share them.
+  size_t own_bytes = 0;
+};
+
+using PlanPtr = std::shared_ptr<const Plan>;
+
+class PlanCache {
+ public:
+  PlanCache(Backend& backend, size_t limit_bytes) : backend_(backend), limit_bytes_(limit_bytes) {}
+
+  PlanPtr find(std::string_view signature);
+
+  // The newest plan is kept even if it alone is over the limit.
+  void insert(std::string signature, PlanPtr plan);
+
+ private:
+  using Entry = std::pair<std::string, PlanPtr>;
+
+  Backend& backend_;
+  size_t limit_bytes_;
+  std::mutex mutex_;
+  std::list<Entry> entries_;  // Most recently used first.
+  std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
+  size_t own_bytes_ = 0;
+  std::multiset<size_t> context_bytes_;  // Plans share contexts, so only the largest counts.
+};
+
+}  // namespace ortmlx

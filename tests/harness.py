@@ -154,7 +154,9 @@ def run(session, feeds):
     results = []
     for value in session.run_with_ort_values(None, values):
         data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-        results.append(np.frombuffer(data, helper.tensor_dtype_to_np_dtype(value.element_type())).reshape(value.shape()))
+        results.append(
+            np.frombuffer(data, helper.tensor_dtype_to_np_dtype(value.element_type())).reshape(value.shape())
+        )
     return results
 
 

@@ -14,4 +14,6 @@ TOOLKIT = ["cuda-toolkit[nvcc,cudart,crt,cccl,nvvm,cublas]==13.0.*"]
 def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:
     setting = os.environ.get("ORTMLX_CUDA", "").upper()
     wanted = setting == "ON" or (not setting and shutil.which("nvidia-smi"))
-    return build.get_requires_for_build_wheel(config_settings) + (TOOLKIT if wanted and not shutil.which("nvcc") else [])
+    return build.get_requires_for_build_wheel(config_settings) + (
+        TOOLKIT if wanted and not shutil.which("nvcc") else []
+    )

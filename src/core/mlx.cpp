@@ -13,9 +13,18 @@ struct TypeEntry {
 };
 
 constexpr std::array<TypeEntry, 13> kTypes{{
-    {Type::f32, mx::float32}, {Type::i64, mx::int64}, {Type::f16, mx::float16}, {Type::boolean, mx::bool_},
-    {Type::i32, mx::int32}, {Type::bf16, mx::bfloat16}, {Type::f64, mx::float64}, {Type::u8, mx::uint8},
-    {Type::i8, mx::int8}, {Type::u16, mx::uint16}, {Type::i16, mx::int16}, {Type::u32, mx::uint32},
+    {Type::f32, mx::float32},
+    {Type::i64, mx::int64},
+    {Type::f16, mx::float16},
+    {Type::boolean, mx::bool_},
+    {Type::i32, mx::int32},
+    {Type::bf16, mx::bfloat16},
+    {Type::f64, mx::float64},
+    {Type::u8, mx::uint8},
+    {Type::i8, mx::int8},
+    {Type::u16, mx::uint16},
+    {Type::i16, mx::int16},
+    {Type::u32, mx::uint32},
     {Type::u64, mx::uint64},
 }};
 
@@ -39,10 +48,10 @@ Type type_of(mx::Dtype dtype) {
 
 std::string name_of(Type type) {
   static constexpr std::array kNames{
-      "undefined", "float", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool",
-      "float16", "double", "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8e4m3fn",
-      "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1", "float8e8m0",
-      "uint2", "int2"};
+      "undefined", "float",      "uint8",      "int8",         "uint16",         "int16",      "int32",
+      "int64",     "string",     "bool",       "float16",      "double",         "uint32",     "uint64",
+      "complex64", "complex128", "bfloat16",   "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz",
+      "uint4",     "int4",       "float4e2m1", "float8e8m0",   "uint2",          "int2"};
   const auto number = static_cast<size_t>(type);
   return number < kNames.size() ? kNames[number] : text("number ", number);
 }

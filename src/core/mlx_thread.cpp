@@ -29,8 +29,9 @@ class MlxThread {
 
   void run(const std::function<void()>& work) {
     if (getpid() != process_) {
-      fail("this process was forked after MLX had started. Start workers with the 'spawn' method, or "
-           "fork before the first session is made");
+      fail(
+          "this process was forked after MLX had started. Start workers with the 'spawn' method, or "
+          "fork before the first session is made");
     }
     if (pthread_equal(pthread_self(), thread_) != 0) return work();
     std::packaged_task<void()> task([&] {

@@ -20,7 +20,10 @@ std::vector<To> elements(Weight& weight) {
 }  // namespace
 
 Weight::Weight(Type type, Shape shape, const void* data)
-    : type_(type), shape_(std::move(shape)), count_(element_count(shape_)), held_(allocate_bytes(size())),
+    : type_(type),
+      shape_(std::move(shape)),
+      count_(element_count(shape_)),
+      held_(allocate_bytes(size())),
       lent_(held_) {
   if (data != nullptr) std::memcpy(held_.get(), data, size());
 }

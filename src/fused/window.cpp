@@ -68,10 +68,11 @@ array Conv::define(const Arrays& inputs) const {
   const array& x = inputs[0];
   const array& weights = inputs[1];
   const bool mlx_has_it = is_single_or_half(type_of(x)) && window.rank() <= (groups == 1 ? 3 : 2);
-  const array sums = mlx_has_it ? mx::conv_general(mx::moveaxis(x, 1, -1), mx::moveaxis(weights, 1, -1),
-                                                   as_ints(window.strides), as_ints(window.pads_before),
-                                                   as_ints(window.pads_after), as_ints(window.dilations), {}, groups)
-                                : unfolded_conv(x, weights, window, groups);
+  const array sums =
+      mlx_has_it ? mx::conv_general(mx::moveaxis(x, 1, -1), mx::moveaxis(weights, 1, -1), as_ints(window.strides),
+                                    as_ints(window.pads_before), as_ints(window.pads_after), as_ints(window.dilations),
+                                    Axes(window.rank(), 1), groups, /*flip=*/false)
+                 : unfolded_conv(x, weights, window, groups);
   return epilogue.apply(mx::moveaxis(sums, -1, 1), inputs, 1);
 }
 

@@ -21,8 +21,8 @@ struct ValueInfo {
 };
 
 // The empty alternative stands for a kind that no operator of ours reads.
-using Attribute = std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>,
-                               std::vector<float>, WeightPtr>;
+using Attribute =
+    std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, WeightPtr>;
 
 struct Node {
   std::string name;

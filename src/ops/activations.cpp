@@ -22,9 +22,8 @@ Lowering fixed(Activation kind) {
 array softplus(const array& x) { return mx::maximum(x, scalar_like(0, x)) + mx::log1p(mx::exp(-mx::abs(x))); }
 
 Lowering exponential_unit(double gamma, double alpha, double slope) {
-  return pointwise([=](const array& x, auto c) {
-    return c(gamma) * mx::where(x > c(0), x, c(alpha) * mx::expm1(x * c(slope)));
-  });
+  return pointwise(
+      [=](const array& x, auto c) { return c(gamma) * mx::where(x > c(0), x, c(alpha) * mx::expm1(x * c(slope))); });
 }
 
 array log_softmax(const array& x, int axis) {
@@ -68,14 +67,12 @@ void declare_rectifiers(Registry& op) {
     return mx::where(x < scalar_like(0, x), x * mx::broadcast_to(in[1], x.shape()), x);
   });
   op("LeakyRelu").build([](const Node& node) {
-    return pointwise([alpha = node.number("alpha", 0.01F)](const array& x, auto c) {
-      return mx::where(x < c(0), x * c(alpha), x);
-    });
+    return pointwise(
+        [alpha = node.number("alpha", 0.01F)](const array& x, auto c) { return mx::where(x < c(0), x * c(alpha), x); });
   });
   op("ThresholdedRelu").build([](const Node& node) {
-    return pointwise([alpha = node.number("alpha", 1)](const array& x, auto c) {
-      return mx::where(x > c(alpha), x, c(0));
-    });
+    return pointwise(
+        [alpha = node.number("alpha", 1)](const array& x, auto c) { return mx::where(x > c(alpha), x, c(0)); });
   });
   op("Shrink").build([](const Node& node) {
     return pointwise([bias = node.number("bias", 0), lambda = node.number("lambd", 0.5F)](const array& x, auto c) {

@@ -86,12 +86,19 @@ array wide_sum(Arrays terms) {
 
 void declare_functions(Registry& op) {
   for (const auto& [name, function] : std::initializer_list<std::pair<const char*, Unary>>{
-           {"Abs", mx::abs}, {"Acos", mx::arccos}, {"Acosh", mx::arccosh}, {"Asin", mx::arcsin},
-           {"Asinh", mx::arcsinh}, {"Atan", mx::arctan}, {"Atanh", mx::arctanh}, {"BitwiseNot", mx::bitwise_invert},
-           {"Ceil", mx::ceil}, {"Cos", mx::cos}, {"Cosh", mx::cosh}, {"Erf", mx::erf}, {"Exp", mx::exp},
-           {"Floor", mx::floor}, {"Log", mx::log}, {"Neg", mx::negative}, {"Not", mx::logical_not},
-           {"Reciprocal", mx::reciprocal}, {"Round", mx::round}, {"Sigmoid", mx::sigmoid}, {"Sin", mx::sin},
-           {"Sinh", mx::sinh}, {"Sqrt", mx::sqrt}, {"Tan", mx::tan}, {"Tanh", mx::tanh}}) {
+           {"Abs", mx::abs},         {"Acos", mx::arccos},
+           {"Acosh", mx::arccosh},   {"Asin", mx::arcsin},
+           {"Asinh", mx::arcsinh},   {"Atan", mx::arctan},
+           {"Atanh", mx::arctanh},   {"BitwiseNot", mx::bitwise_invert},
+           {"Ceil", mx::ceil},       {"Cos", mx::cos},
+           {"Cosh", mx::cosh},       {"Erf", mx::erf},
+           {"Exp", mx::exp},         {"Floor", mx::floor},
+           {"Log", mx::log},         {"Neg", mx::negative},
+           {"Not", mx::logical_not}, {"Reciprocal", mx::reciprocal},
+           {"Round", mx::round},     {"Sigmoid", mx::sigmoid},
+           {"Sin", mx::sin},         {"Sinh", mx::sinh},
+           {"Sqrt", mx::sqrt},       {"Tan", mx::tan},
+           {"Tanh", mx::tanh}}) {
     op(name).lower([function = function](const Inputs& in) {
       const array y = function(in[0], {});
       return mx::astype(y, in[0].dtype());
@@ -109,18 +116,27 @@ void declare_functions(Registry& op) {
 }
 
 void declare_binary_operators(Registry& op) {
-  for (const auto& [name, function] : std::initializer_list<std::pair<const char*, Binary>>{
-           {"Add", mx::add}, {"And", mx::logical_and}, {"BitwiseAnd", mx::bitwise_and}, {"BitwiseOr", mx::bitwise_or},
-           {"BitwiseXor", mx::bitwise_xor}, {"Equal", mx::equal}, {"Greater", mx::greater},
-           {"GreaterOrEqual", mx::greater_equal}, {"Less", mx::less}, {"LessOrEqual", mx::less_equal},
-           {"Mul", mx::multiply}, {"Or", mx::logical_or}, {"Sub", mx::subtract}, {"Xor", mx::not_equal}}) {
+  for (const auto& [name, function] :
+       std::initializer_list<std::pair<const char*, Binary>>{{"Add", mx::add},
+                                                             {"And", mx::logical_and},
+                                                             {"BitwiseAnd", mx::bitwise_and},
+                                                             {"BitwiseOr", mx::bitwise_or},
+                                                             {"BitwiseXor", mx::bitwise_xor},
+                                                             {"Equal", mx::equal},
+                                                             {"Greater", mx::greater},
+                                                             {"GreaterOrEqual", mx::greater_equal},
+                                                             {"Less", mx::less},
+                                                             {"LessOrEqual", mx::less_equal},
+                                                             {"Mul", mx::multiply},
+                                                             {"Or", mx::logical_or},
+                                                             {"Sub", mx::subtract},
+                                                             {"Xor", mx::not_equal}}) {
     op(name).opsets(7).lower([function = function](const Inputs& in) { return function(in[0], in[1], {}); });
   }
   op("Div").opsets(7).lower(divide);
   op("Pow").opsets(7).lower(power);
-  op("Mod").build([](const Node& node) {
-    return [fmod = node.flag("fmod")](const Inputs& in) { return modulo(in, fmod); };
-  });
+  op("Mod").build(
+      [](const Node& node) { return [fmod = node.flag("fmod")](const Inputs& in) { return modulo(in, fmod); }; });
   op("BitShift").build([](const Node& node) {
     return [left = node.choice("direction", {"LEFT", "RIGHT"}) == "LEFT"](const Inputs& in) {
       return shift(in[0], in[1], left);
@@ -152,9 +168,8 @@ void declare_arithmetic(Registry& op) {
   });
   op("Where").lower([](const Inputs& in) { return mx::where(in[0], in[1], in[2]); });
   op("Cast").opsets(6).build([](const Node& node) {
-    return [to = dtype_of(static_cast<Type>(node.get<int64_t>("to")))](const Inputs& in) {
-      return mx::astype(in[0], to);
-    };
+    return
+        [to = dtype_of(static_cast<Type>(node.get<int64_t>("to")))](const Inputs& in) { return mx::astype(in[0], to); };
   });
   op("CastLike").lower([](const Inputs& in) { return mx::astype(in[0], in[1].dtype()); });
 }

@@ -47,7 +47,8 @@ array spread(const array& x, const array& weights, const fused::Window& window, 
     const int64_t stride = window.strides[i];
     const int64_t length = round_up(window.span(i), stride);
     w = mx::flatten(pad_axis(mx::expand_dims(w, axis + 1), axis + 1, 0, window.dilations[i] - 1, zero), axis, axis + 1);
-    w = mx::flip(mx::unflatten(pad_axis(w, axis, 0, length - w.shape(axis), zero), axis, {-1, window.strides[i]}), axis);
+    w = mx::flip(mx::unflatten(pad_axis(w, axis, 0, length - w.shape(axis), zero), axis, {-1, window.strides[i]}),
+                 axis);
     dense.kernel.push_back(w.shape(axis));
     dense.pads_before.push_back(w.shape(axis) - 1);
     dense.output.push_back(to_shape(std::array{int64_t{x.shape(i + 2)} + w.shape(axis) - 1})[0]);
@@ -72,7 +73,8 @@ array spread(const array& x, const array& weights, const fused::Window& window, 
   }
   interleaved.insert(interleaved.end(), {1, 2 + rank});
   shape.push_back(int64_t{groups} * weights.shape(1));
-  return mx::moveaxis(mx::reshape(mx::transpose(mx::unflatten(phased, 1, channels), interleaved), to_shape(shape)), -1, 1);
+  return mx::moveaxis(mx::reshape(mx::transpose(mx::unflatten(phased, 1, channels), interleaved), to_shape(shape)), -1,
+                      1);
 }
 
 Lowering conv_transpose(const Node& node) {
@@ -97,7 +99,8 @@ Lowering conv_transpose(const Node& node) {
       const bool is_automatic = !asked.empty() || attributes.keeps_size();
       const int64_t wanted = asked.empty() ? size * window.strides[i] : asked[asked.size() - rank + i];
       sizes.push_back(is_automatic ? wanted : full - window.pads_before[i] - window.pads_after[i]);
-      skipped.push_back(is_automatic ? attributes.leading_share(std::max<int64_t>(full - wanted, 0)) : window.pads_before[i]);
+      skipped.push_back(is_automatic ? attributes.leading_share(std::max<int64_t>(full - wanted, 0))
+                                     : window.pads_before[i]);
     }
     window.output = to_shape(sizes);
     const Shape shape = window.result_shape(x.shape(0), weights.shape(1) * groups);

@@ -26,7 +26,8 @@ array max_positions(const array& x, const array& greatest, const fused::Window& 
     const Shape reversed(image.rbegin(), image.rend());
     position = mx::take(mx::flatten(mx::transpose(mx::reshape(flat, reversed))), position);
   }
-  const array images = mx::reshape(mx::arange(static_cast<double>(x.size()) / area, mx::int64), {x.shape(0), x.shape(1)});
+  const array images =
+      mx::reshape(mx::arange(static_cast<double>(x.size()) / area, mx::int64), {x.shape(0), x.shape(1)});
   return position + mx::expand_dims(images * integer(area), axis_range(2, rank + 2));
 }
 
@@ -36,7 +37,8 @@ array p_norm(const array& x, int64_t p, Sum sum) {
   const array wide = mx::abs(widened(x));
   const auto raised = [&](const array& base, double exponent) { return mx::power(base, scalar_like(exponent, base)); };
   const auto exponent = static_cast<double>(p);
-  return mx::astype(p == 2 ? mx::sqrt(sum(mx::square(wide))) : raised(sum(raised(wide, exponent)), 1 / exponent), x.dtype());
+  return mx::astype(p == 2 ? mx::sqrt(sum(mx::square(wide))) : raised(sum(raised(wide, exponent)), 1 / exponent),
+                    x.dtype());
 }
 
 Axes spatial_axes(const array& x) {
@@ -65,7 +67,8 @@ void declare_pooling(Registry& op) {
   op("LpPool").opsets(2).build([](const Node& node) {
     return [attributes = WindowAttributes(node), p = node.integer("p", 2)](const Inputs& in) {
       fused::Window window = attributes.over(in[0], attributes.kernel());
-      for (int axis = 0; axis < window.rank(); ++axis) window.pads_after[axis] = window.overhang(axis, in[0].shape(axis + 2));
+      for (int axis = 0; axis < window.rank(); ++axis)
+        window.pads_after[axis] = window.overhang(axis, in[0].shape(axis + 2));
       return p_norm(in[0], p, [&](const array& terms) {
         return fused::pool(terms, window, Kind::mean_with_padding) * scalar_like(element_count(window.kernel), terms);
       });
@@ -75,7 +78,8 @@ void declare_pooling(Registry& op) {
   op("GlobalMaxPool").lower([](const Inputs& in) { return mx::max(in[0], spatial_axes(in[0]), /*keepdims=*/true); });
   op("GlobalLpPool").opsets(2).build([](const Node& node) {
     return [p = node.integer("p", 2)](const Inputs& in) {
-      return p_norm(in[0], p, [](const array& terms) { return mx::sum(terms, spatial_axes(terms), /*keepdims=*/true); });
+      return p_norm(in[0], p,
+                    [](const array& terms) { return mx::sum(terms, spatial_axes(terms), /*keepdims=*/true); });
     };
   });
 }

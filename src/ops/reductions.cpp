@@ -76,7 +76,8 @@ Build position_of(Reduction extreme) {
       const int size = x.shape(axis[0]);
       if (size == 0) reject("axis ", axis[0], " is empty");
       const array positions = mx::expand_dims(mx::arange(size, mx::int32), axis_range(1, rank_of(x) - axis[0]));
-      const array candidates = mx::where(x == extreme(x, axis) || x != x, positions, scalar(last ? 0 : size, mx::int32));
+      const array candidates =
+          mx::where(x == extreme(x, axis) || x != x, positions, scalar(last ? 0 : size, mx::int32));
       const array result = mx::astype(last ? greatest(candidates, axis) : least(candidates, axis), mx::int64);
       return keep ? result : mx::squeeze(result, axis);
     };
@@ -105,9 +106,11 @@ void declare_reductions(Registry& op) {
            {"ReduceMean", mean},
            {"ReduceLogSumExp", log_sum_exp},
            {"ReduceL1", [](const array& x, const Axes& axes) { return sum_of(mx::abs(x), axes); }},
-           {"ReduceL2", [](const array& x, const Axes& axes) { return mx::sqrt(sum_of(mx::square(as_floats(x)), axes)); }},
+           {"ReduceL2",
+            [](const array& x, const Axes& axes) { return mx::sqrt(sum_of(mx::square(as_floats(x)), axes)); }},
            {"ReduceLogSum", [](const array& x, const Axes& axes) { return mx::log(sum_of(as_floats(x), axes)); }},
-           {"ReduceSumSquare", [](const array& x, const Axes& axes) { return sum_of(mx::square(widened(x)), axes); }}}) {
+           {"ReduceSumSquare",
+            [](const array& x, const Axes& axes) { return sum_of(mx::square(widened(x)), axes); }}}) {
     op(name).host_inputs({1}).build(reduce_with(reduction));
   }
   op("ArgMax").build(position_of(greatest));

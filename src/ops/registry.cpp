@@ -8,10 +8,9 @@ using Index = std::multimap<std::pair<std::string, std::string>, Declaration>;
 const Index& declarations() {
   static const Index index = [] {
     Registry registry;
-    for (const auto declare :
-         {declare_activations, declare_arithmetic, declare_convolutions, declare_generators, declare_indexing,
-          declare_normalizations, declare_pooling, declare_products, declare_reductions, declare_shapes,
-          declare_slicing}) {
+    for (const auto declare : {declare_activations, declare_arithmetic, declare_convolutions, declare_generators,
+                               declare_indexing, declare_normalizations, declare_pooling, declare_products,
+                               declare_reductions, declare_shapes, declare_slicing}) {
       declare(registry);
     }
     Index sorted;

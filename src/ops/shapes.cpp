@@ -88,9 +88,8 @@ void declare_shapes(Registry& op) {
   });
   op("Size").shapes_only().lower([](const Inputs& in) { return scalar(in[0].size(), mx::int64); });
   op("Reshape").opsets(5).host_inputs({1}).build([](const Node& node) {
-    return [allow_zero = node.flag("allowzero")](const Inputs& in) {
-      return reshape(in[0], in.integers(1), allow_zero);
-    };
+    return
+        [allow_zero = node.flag("allowzero")](const Inputs& in) { return reshape(in[0], in.integers(1), allow_zero); };
   });
   op("Flatten").build([](const Node& node) {
     return [axis = node.integer("axis", 1)](const Inputs& in) { return flatten(in[0], axis); };

@@ -92,7 +92,8 @@ array pad(array x, const Integers& pads, const Axes& axes, std::string_view mode
     const int64_t before = pads[i];
     const int64_t after = pads[i + axes.size()];
     if (before == 0 && after == 0) continue;
-    x = mode == "constant" ? pad_axis(x, axes[i], before, after, fill) : pad_by_repeating(x, axes[i], before, after, mode);
+    x = mode == "constant" ? pad_axis(x, axes[i], before, after, fill)
+                           : pad_by_repeating(x, axes[i], before, after, mode);
   }
   return x;
 }
@@ -117,8 +118,8 @@ array slice_axis(const array& x, int axis, int start, int stop) {
 
 array pad_axis(const array& x, int axis, int64_t before, int64_t after, const array& fill) {
   const int64_t size = x.shape(axis);
-  if (std::max(before, after) > kLargestSize || std::min(before, after) < -kLargestSize ||
-      size + before + after < 0 || size + before + after > kLargestSize) {
+  if (std::max(before, after) > kLargestSize || std::min(before, after) < -kLargestSize || size + before + after < 0 ||
+      size + before + after > kLargestSize) {
     reject("an axis of size ", size, " cannot be padded by ", before, " and ", after);
   }
   const auto low = static_cast<int>(std::max<int64_t>(before, 0));
@@ -130,8 +131,8 @@ array pad_axis(const array& x, int axis, int64_t before, int64_t after, const ar
 
 void declare_slicing(Registry& op) {
   op("Slice").opsets(1, 9).build([](const Node& node) {
-    return [starts = node.integers("starts"), ends = node.integers("ends"), axes = node.integers("axes")](
-               const Inputs& in) { return slice(in[0], starts, ends, axes, {}); };
+    return [starts = node.integers("starts"), ends = node.integers("ends"),
+            axes = node.integers("axes")](const Inputs& in) { return slice(in[0], starts, ends, axes, {}); };
   });
   op("Slice").opsets(10).host_inputs({1, 2, 3, 4}).lower([](const Inputs& in) {
     return slice(in[0], in.integers(1), in.integers(2), in.integers_or(3, {}), in.integers_or(4, {}));

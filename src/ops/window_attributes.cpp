@@ -21,8 +21,11 @@ Shape or_default(const Shape& values, size_t count, int fallback, const char* na
 
 WindowAttributes::WindowAttributes(const Node& node)
     : auto_pad_(node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""})),
-      ceil_mode_(node.flag("ceil_mode")), kernel_(read(node, "kernel_shape", 1)), strides_(read(node, "strides", 1)),
-      dilations_(read(node, "dilations", 1)), pads_(read(node, "pads", 0)) {}
+      ceil_mode_(node.flag("ceil_mode")),
+      kernel_(read(node, "kernel_shape", 1)),
+      strides_(read(node, "strides", 1)),
+      dilations_(read(node, "dilations", 1)),
+      pads_(read(node, "pads", 0)) {}
 
 fused::Window WindowAttributes::given(const array& x, const Shape& kernel) const {
   const size_t rank = kernel.size();

@@ -52,7 +52,10 @@ struct Factory : OrtEpFactory {
     };
     CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const* offers, size_t,
                   const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** provider) noexcept {
-      return guarded([&] { *provider = std::make_unique<Provider>(option_entries(options, Ort::ConstKeyValuePairs(offers[0])), logger).release(); });
+      return guarded([&] {
+        *provider =
+            std::make_unique<Provider>(option_entries(options, Ort::ConstKeyValuePairs(offers[0])), logger).release();
+      });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
     CreateAllocator = [](OrtEpFactory*, const OrtMemoryInfo*, const OrtKeyValuePairs*,
@@ -72,9 +75,11 @@ struct Factory : OrtEpFactory {
 }  // namespace
 }  // namespace ortmlx::ort
 
-extern "C" __attribute__((visibility("default"))) OrtStatus* CreateEpFactories(
-    const char* /*registration_name*/, const OrtApiBase* base, const OrtLogger* /*logger*/, OrtEpFactory** factories,
-    size_t capacity, size_t* count) {
+extern "C" __attribute__((visibility("default"))) OrtStatus* CreateEpFactories(const char* /*registration_name*/,
+                                                                               const OrtApiBase* base,
+                                                                               const OrtLogger* /*logger*/,
+                                                                               OrtEpFactory** factories,
+                                                                               size_t capacity, size_t* count) {
   const OrtApi* api = base->GetApi(ORT_API_VERSION);
   if (api == nullptr) {
     return base->GetApi(1)->CreateStatus(

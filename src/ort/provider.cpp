@@ -49,7 +49,8 @@ void Provider::claim(Ort::ConstGraph source, OrtEpGraphSupportInfo* support) con
     std::vector<const OrtNode*> members;
     members.reserve(group.size());
     for (const int index : group) members.push_back(nodes[index]);
-    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, members.data(), members.size(), &options));
+    Ort::ThrowOnError(
+        Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(support, members.data(), members.size(), &options));
   }
 }
 

@@ -49,8 +49,7 @@ class Producer {
  private:
   static constexpr bool kIsProduct = std::is_same_v<Spec, fused::Product>;
 
-  explicit Producer(const array& node)
-      : spec_(*fused::as<Spec>(node)), shape_(node.shape()), inputs_(node.inputs()) {}
+  explicit Producer(const array& node) : spec_(*fused::as<Spec>(node)), shape_(node.shape()), inputs_(node.inputs()) {}
 
   Match as_bias(const array& term) const {
     if (!kIsProduct) return term.shape() == shape_ ? as_vector_along(term, 1) : std::nullopt;

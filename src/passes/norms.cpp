@@ -79,8 +79,8 @@ Match absorb_casts(const Tape& tape, const array& node) {
   if (!is(node, "AsType") || !is_private(tape, operand(node, 0), fused::Norm::kName)) return std::nullopt;
   const array& source = operand(node, 0);
   const array& wide = operand(source, 0);
-  if (source.inputs().size() > 1 || !is_half(type_of(node)) || type_of(source) != Type::f32 ||
-      !is(wide, "AsType") || operand(wide, 0).dtype() != node.dtype()) {
+  if (source.inputs().size() > 1 || !is_half(type_of(node)) || type_of(source) != Type::f32 || !is(wide, "AsType") ||
+      operand(wide, 0).dtype() != node.dtype()) {
     return std::nullopt;
   }
   return fused::make(*fused::as<fused::Norm>(source), node.shape(), {operand(wide, 0)});

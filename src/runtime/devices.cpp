@@ -32,8 +32,10 @@ const cuda::Module& cuda_module() {
     dladdr(reinterpret_cast<void*>(&open_backend), &self);
     const auto path = std::filesystem::path(self.dli_fname).replace_filename(cuda::kModuleFile);
     if (!std::filesystem::exists(path)) {
-      fail("this build of the provider has no CUDA back end. Install it again with ORTMLX_CUDA=ON in the "
-           "environment.", kUseCpu);
+      fail(
+          "this build of the provider has no CUDA back end. Install it again with ORTMLX_CUDA=ON in the "
+          "environment.",
+          kUseCpu);
     }
     void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     void* symbol = library == nullptr ? nullptr : dlsym(library, cuda::kModuleSymbol);
@@ -49,8 +51,10 @@ std::unique_ptr<Backend> open_gpu(const Options& options) {
     if (!problem.empty()) fail("GPU ", options.gpu.device_id, " cannot be used: ", problem, kUseCpu);
     if (!options.plain) return cuda_module().make_backend(options.gpu);
   } else if (!mx::metal::is_available()) {
-    fail("device=gpu, but the installed MLX has no GPU back end. Run: pip uninstall -y mlx-cpu && pip install "
-         "\"onnxruntime-ep-mlx-cpp[cuda]\".", kUseCpu);
+    fail(
+        "device=gpu, but the installed MLX has no GPU back end. Run: pip uninstall -y mlx-cpu && pip install "
+        "\"onnxruntime-ep-mlx-cpp[cuda]\".",
+        kUseCpu);
   } else if (options.gpu.device_id != 0) {
     reject("device_id is ", options.gpu.device_id, ", but Metal has one GPU, number 0");
   }

@@ -7,7 +7,9 @@
 namespace ortmlx {
 namespace {
 
-size_t size_in_bytes(std::span<const int64_t> shape, Type type) { return element_count(to_shape(shape)) * size_of(type); }
+size_t size_in_bytes(std::span<const int64_t> shape, Type type) {
+  return element_count(to_shape(shape)) * size_of(type);
+}
 
 void optimise(Tape& tape, Folder& folder) {
   folder.fold(tape);
@@ -107,7 +109,8 @@ PlanPtr PartitionRunner::make_plan(const Segment& segment, Arguments arguments) 
   optimise(tape, session_->folder);
 
   auto plan = std::make_shared<Plan>();
-  for (const array& output : tape.outputs()) plan->output_shapes.emplace_back(output.shape().begin(), output.shape().end());
+  for (const array& output : tape.outputs())
+    plan->output_shapes.emplace_back(output.shape().begin(), output.shape().end());
   for (const array& node : tape.nodes()) {
     if (WeightPtr weight = weight_of(node)) plan->constants.push_back(std::move(weight));
   }

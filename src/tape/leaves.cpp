@@ -23,9 +23,8 @@ class Constant final : public OwnPrimitive {
   bool is_equivalent(const mx::Primitive& other) const override {
     constexpr size_t kLargestCompared = 4096;
     Weight& theirs = *static_cast<const Constant&>(other).weight_;
-    return &theirs == weight_.get() ||
-           (theirs.size() == weight_->size() && theirs.size() <= kLargestCompared &&
-            std::memcmp(theirs.bytes().get(), weight_->bytes().get(), theirs.size()) == 0);
+    return &theirs == weight_.get() || (theirs.size() == weight_->size() && theirs.size() <= kLargestCompared &&
+                                        std::memcmp(theirs.bytes().get(), weight_->bytes().get(), theirs.size()) == 0);
   }
 
  private:
@@ -84,9 +83,8 @@ bool is_reshape(const array& node) {
 }
 
 bool is_view(const array& node) {
-  return node.inputs().size() == 1 &&
-         (is(node, "Broadcast") || is(node, "Transpose") || is(node, "Slice") || is(node, "Full") ||
-          is(node, "AsStrided") || is_reshape(node));
+  return node.inputs().size() == 1 && (is(node, "Broadcast") || is(node, "Transpose") || is(node, "Slice") ||
+                                       is(node, "Full") || is(node, "AsStrided") || is_reshape(node));
 }
 
 WeightPtr viewed_weight(const array& node) {

@@ -2,14 +2,28 @@ import numpy as np
 
 from harness import FLOATS, Case, Random, f16, f32, f64, given, i8, i64, table
 
-PLAIN = ("Relu", "LeakyRelu", "Elu", "Selu", "ThresholdedRelu", "HardSigmoid", "HardSwish", "Softplus", "Softsign", "Mish")
+PLAIN = (
+    "Relu",
+    "LeakyRelu",
+    "Elu",
+    "Selu",
+    "ThresholdedRelu",
+    "HardSigmoid",
+    "HardSwish",
+    "Softplus",
+    "Softsign",
+    "Mish",
+)
 EXTREME = given([-1e4, -100, -20, -1e-4, 0, 1e-4, 20, 100, 1e4])
 
 test_activations = table(
     [Case(op, Random((3, 41), t, -8, 8), opset=22) for op in (*PLAIN, "Gelu") for t in FLOATS if t != f64]
     + [Case(op, EXTREME) for op in (*PLAIN, "Gelu", "Celu")]
     + [Case("Gelu", Random((99,), t, -8, 8), approximate="tanh") for t in (f32, f16)]
-    + [Case(op, Random((99,)), alpha=0.3) for op in ("LeakyRelu", "Elu", "Selu", "Celu", "ThresholdedRelu", "HardSigmoid")]
+    + [
+        Case(op, Random((99,)), alpha=0.3)
+        for op in ("LeakyRelu", "Elu", "Selu", "Celu", "ThresholdedRelu", "HardSigmoid")
+    ]
     + [Case("Relu", Random((9,), t), expect=lambda x: np.maximum(x, 0)) for t in (f64, i8, i64)]
     + [Case("Clip", Random((40,), t, -9, 9), Random((), t, -3, 0), Random((), t, 1, 3)) for t in (f32, f16, i64)]
     + [

@@ -27,7 +27,11 @@ test_functions = table(
     + [Case(op, given([x] * 20), expect=quietly(function)) for op, function in NUMPY.items() for x in SPECIAL]
     + [Case(op, given(SPECIAL)) for op in ("Erf", "Sigmoid", "IsNaN", "IsInf", "Floor", "Ceil")]
     + [Case("IsInf", given(SPECIAL, t), detect_negative=0) for t in FLOATS]
-    + [Case(op, whole_range((50,), t), expect=f) for op, f in (("Abs", np.abs), ("Neg", np.negative)) for t in (i8, i64)]
+    + [
+        Case(op, whole_range((50,), t), expect=f)
+        for op, f in (("Abs", np.abs), ("Neg", np.negative))
+        for t in (i8, i64)
+    ]
     + [Case("BitwiseNot", whole_range((50,), t), expect=np.invert) for t in INTEGERS]
     + [Case("Not", Random((5, 7), boolean)), Case("Exp", Random(())), Case("Exp", Random((0, 3)))]
 )
@@ -38,10 +42,18 @@ test_binary = table(
     + [Case(op, Random((40,), t), Random((40,), t), expect=f) for op, f in COMPARE.items() for t in (f16, f64, i8, u64)]
     + [Case(op, given(SPECIAL), given([[1], [np.nan]]), expect=BINARY[op]) for op in ("Max", "Min")]
     + [Case(op, Random((3, 8), boolean), Random((8,), boolean)) for op in ("And", "Or", "Xor", "Equal")]
-    + [Case(f"Bitwise{op}", whole_range((9,), t), whole_range((9,), t)) for op in ("And", "Or", "Xor") for t in (u8, i64)]
+    + [
+        Case(f"Bitwise{op}", whole_range((9,), t), whole_range((9,), t))
+        for op in ("And", "Or", "Xor")
+        for t in (u8, i64)
+    ]
     + [Case(op, Random((2, 3), t), Random((3,), t), Random((), t)) for op in ("Sum", "Mean", "Max") for t in (f32, f16)]
     + [Case("Where", Random((4, 1), boolean), Random((5,), t), Random((), t), expect=np.where) for t in TYPES]
-    + [Case("BitShift", whole_range((30,), t), Random((30,), t, 0, 7), direction=d) for t in (u8, u64) for d in ("LEFT", "RIGHT")]
+    + [
+        Case("BitShift", whole_range((30,), t), Random((30,), t, 0, 7), direction=d)
+        for t in (u8, u64)
+        for d in ("LEFT", "RIGHT")
+    ]
     + [Case("Add", Random((2, 3)), Random((3,)), opset=7), Case("Mul", Random((0, 3)), Random((1, 3)))]
     + [Case("Add", given([2**62 + 1], i64), np.array(2**60 + 1), expect=lambda x: x + 2**60 + 1)]
 )
@@ -61,13 +73,20 @@ test_division = table(
         Case("Mod", DIVIDENDS, DIVISORS, fmod=1, expect=lambda *_: [1, -1, 1, -1, 0, 0, -2]),
         Case("Pow", Random((30,)), 2.0),
         Case("Pow", Random((30,), i32, 1, 9), Random((30,), f32, 0, 3)),
-        Case("Pow", given([2, 1, -1, -1, 3], i64), given([-1, -5, -3, -2, 39], i64), expect=lambda *_: [0, 1, -1, 1, 3**39]),
+        Case(
+            "Pow",
+            given([2, 1, -1, -1, 3], i64),
+            given([-1, -5, -3, -2, 39], i64),
+            expect=lambda *_: [0, 1, -1, 1, 3**39],
+        ),
     ]
 )
 
 
 def cast(source, to):
-    return Case("Cast", source, to=helper.np_dtype_to_tensor_dtype(to), expect=quietly(lambda x: x.astype(to)), roundings=0)
+    return Case(
+        "Cast", source, to=helper.np_dtype_to_tensor_dtype(to), expect=quietly(lambda x: x.astype(to)), roundings=0
+    )
 
 
 test_casts = table(

@@ -27,7 +27,9 @@ def matmul(a, b):
 
 
 def with_weight(shape, factor):
-    return Case("MatMul", Random(shape, factor.dtype), factor, expect=lambda a: matmul(a, factor.astype(f64)), roundings=2)
+    return Case(
+        "MatMul", Random(shape, factor.dtype), factor, expect=lambda a: matmul(a, factor.astype(f64)), roundings=2
+    )
 
 
 test_matmul = table(

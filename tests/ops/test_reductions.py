@@ -19,13 +19,17 @@ test_reductions = table(
     + [Case(op, Random((9, 20), t, -99, 99), [0]) for op in ("ReduceMax", "ReduceMin") for t in (i8, u8, boolean)]
     + [Case("ReduceMax", NAN, [axis], keepdims=0, expect=lambda x, a=axis: x.max(a)) for axis in (0, 1)]
     + [
-        Case("ReduceSum", positive(shape), [axis], keepdims=0, expect=lambda x, a=axis: x.sum(a, dtype=f64), roundings=2)
+        Case(
+            "ReduceSum", positive(shape), [axis], keepdims=0, expect=lambda x, a=axis: x.sum(a, dtype=f64), roundings=2
+        )
         for shape, axis in (((300_001,), 0), ((9001, 20), 0), ((3, 70_001), 1), ((5000, 3), 1))
     ]
     + [
         Case("ReduceSum", Random((9,), u32, 0, 2**32 - 1), keepdims=0, expect=lambda x: x.sum(dtype=u32)),
         Case("ReduceMean", Given(np.full(5000, 60000, f16))),
-        Case("ReduceLogSumExp", given([[1000, 1000], [-np.inf, -np.inf]]), [1], expect=lambda _: [[1000.6931], [-np.inf]]),
+        Case(
+            "ReduceLogSumExp", given([[1000, 1000], [-np.inf, -np.inf]]), [1], expect=lambda _: [[1000.6931], [-np.inf]]
+        ),
         Case("ReduceSumSquare", Random((3,)), noop_with_empty_axes=1, expect=np.square),
         Case("ReduceSum", Random((3, 4)), given([-1], i64)),
         Case("ReduceSum", Random(())),
@@ -40,7 +44,12 @@ test_positions = table(
         for axis in (0, 1, -1)
         for last in (0, 1)
     ]
-    + [Case("CumSum", Random((3, 9), t), np.array(1), exclusive=e, reverse=r) for t in (f32, f16, f64, i64) for e in (0, 1) for r in (0, 1)]
+    + [
+        Case("CumSum", Random((3, 9), t), np.array(1), exclusive=e, reverse=r)
+        for t in (f32, f16, f64, i64)
+        for e in (0, 1)
+        for r in (0, 1)
+    ]
     + [Case("ArgMax", NAN, axis=1, keepdims=0, expect=lambda x: x.argmax(1))]
 )
 
@@ -50,7 +59,11 @@ def channels(dtype, count=6):
 
 
 test_normalizations = table(
-    [Case("LayerNormalization", Random((2, 3, n), t), weight((n,), t), weight((n,), t, 0)) for t in (f32, f16) for n in (1, 37, 768, 5000)]
+    [
+        Case("LayerNormalization", Random((2, 3, n), t), weight((n,), t), weight((n,), t, 0))
+        for t in (f32, f16)
+        for n in (1, 37, 768, 5000)
+    ]
     + [Case("LayerNormalization", Random((2, 3, 8)), Random((3, 8)), axis=1, outputs=3)]
     + [Case("LayerNormalization", Random((2, 3, 8)), Random((3, 1)), Random((2, 1, 8)))]
     + [Case("LayerNormalization", Random((4, 64), f16, 50000, 60000), weight((64,), f16))]

@@ -32,8 +32,16 @@ test_shapes = table(
 )
 
 test_slicing = table(
-    [Case("Slice", X, [start], [end], [-1], [step]) for start in (0, -2, 9, -9) for end in (3, -1, -END) for step in (2, -1)]
-    + [Case("Concat", Random((2, 3), t), Random((2, 0), t), Random((2, 5), t), axis=-1) for t in (f32, f16, i8, boolean)]
+    [
+        Case("Slice", X, [start], [end], [-1], [step])
+        for start in (0, -2, 9, -9)
+        for end in (3, -1, -END)
+        for step in (2, -1)
+    ]
+    + [
+        Case("Concat", Random((2, 3), t), Random((2, 0), t), Random((2, 5), t), axis=-1)
+        for t in (f32, f16, i8, boolean)
+    ]
     + [Case("Pad", X, [0, 1, 2, 3, 1, 0, 3, 2], mode=mode) for mode in ("constant", "reflect", "edge", "wrap")]
     + [Case("Pad", X, [-1, 2, 1, -2], None, [2, -1], mode=mode) for mode in ("constant", "edge")]
     + [Case("Trilu", X, np.array(k), upper=upper) for k in (-1, 0, 9) for upper in (0, 1)]
@@ -53,9 +61,19 @@ test_slicing = table(
 )
 
 test_generators = table(
-    [Case("Range", *(given(x, t) for x in span)) for t in (f32, f64, i32, i64) for span in ((1, 9, 3), (5, -4, -2), (3, 1, 1))]
+    [
+        Case("Range", *(given(x, t) for x in span))
+        for t in (f32, f64, i32, i64)
+        for span in ((1, 9, 3), (5, -4, -2), (3, 1, 1))
+    ]
     + [
-        Case("Range", given(2**60, i64), given(2**60 + 3, i64), given(1, i64), expect=lambda *span: np.arange(3) + span[0]),
+        Case(
+            "Range",
+            given(2**60, i64),
+            given(2**60 + 3, i64),
+            given(1, i64),
+            expect=lambda *span: np.arange(3) + span[0],
+        ),
         Case("ConstantOfShape", given([2, 3], i64)),
         Case("ConstantOfShape", given([], i64), value=numpy_helper.from_array(np.array([7], i8))),
         Case("ConstantOfShape", given([2, 0], i64), value=numpy_helper.from_array(np.array([True]))),
@@ -64,7 +82,11 @@ test_generators = table(
 )
 
 test_indexing = table(
-    [Case("Gather", X, Random(shape, i64, -2, 1), axis=axis) for axis in (0, 2, -1) for shape in ((), (7,), (2, 3), (0,))]
+    [
+        Case("Gather", X, Random(shape, i64, -2, 1), axis=axis)
+        for axis in (0, 2, -1)
+        for shape in ((), (7,), (2, 3), (0,))
+    ]
     + [Case("Gather", Random((50, 33), t), Random((2, 9), i32, -50, 49)) for t in (f16, f64, u8, boolean)]
     + [Case("GatherElements", X, Random((2, 2, 3, 5), i64, -2, 1), axis=axis) for axis in (0, 1, -1)]
     + [Case("GatherND", X, Random((2, 3, k), i64, -2, 1), batch_dims=b) for k in (1, 2) for b in (0, 1, 2)]

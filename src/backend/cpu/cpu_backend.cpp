@@ -117,7 +117,8 @@ class CpuBackend final : public Backend {
 
 // MLX fills a range from its thread, and shape arithmetic is full of short ones.
 Kernel arange_kernel(const array& node) {
-  return [state = state_of<mx::Arange>(node), count = node.size(), type = type_of(node)](const Operands& operands, const Frame&) {
+  return [state = state_of<mx::Arange>(node), count = node.size(), type = type_of(node)](const Operands& operands,
+                                                                                         const Frame&) {
     const auto [start, stop, step] = state;
     with_host_type(type, [&, first = start, delta = step]<class T>(T) {
       for (size_t i = 0; i < count; ++i) operands.get<T>(0)[i] = static_cast<T>(first + static_cast<double>(i) * delta);

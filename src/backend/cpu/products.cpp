@@ -26,7 +26,8 @@ View pack(Builder& builder, const View& factor, int batch_rank) {
 
   std::vector<Builder::Piece> pieces;
   const int full = columns / panel * panel;
-  for (const auto& [start, count, width] : {std::tuple(0, full, panel), std::tuple(full, columns - full, columns - full)}) {
+  for (const auto& [start, count, width] :
+       {std::tuple(0, full, panel), std::tuple(full, columns - full, columns - full)}) {
     if (count == 0) continue;
     const View from = source.narrowed(last, start, count).split(last, width);
     View to{-1, whole.type, from.shape, Strides(from.rank(), 1), start * depth};
@@ -61,7 +62,12 @@ View schedule_exact_product(Builder& builder, const array& node) {
   const View result = builder.allocate(type, node.shape());
   const ExactProductJob job{
       make_loop<3>(node.shape(), axis_range(0, a.rank() - 2), {result.strides, a.strides, b.strides}),
-      node.shape(-2), a.shape.back(), node.shape(-1), a.strides[a.rank() - 2], b.strides[a.rank() - 2], type,
+      node.shape(-2),
+      a.shape.back(),
+      node.shape(-1),
+      a.strides[a.rank() - 2],
+      b.strides[a.rank() - 2],
+      type,
       fused::as<fused::Product>(node)->epilogue.alpha};
   builder.emit({result, a, b}, make_kernel(job));
   return builder.dense(result, type_of(node));

@@ -16,7 +16,8 @@ constexpr size_t kAlignment = 256;
 class FreeList {
  public:
   size_t take(size_t size) {
-    auto gap = std::ranges::find_if(gaps_, [&](const auto& g) { return g.second >= size || g.first + g.second == end_; });
+    auto gap =
+        std::ranges::find_if(gaps_, [&](const auto& g) { return g.second >= size || g.first + g.second == end_; });
     const auto [offset, room] = gap == gaps_.end() ? std::pair<const size_t, size_t>(end_, 0) : *gap;
     if (gap != gaps_.end()) gaps_.erase(gap);
     if (room > size) gaps_.emplace(offset + size, room - size);

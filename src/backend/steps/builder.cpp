@@ -155,7 +155,8 @@ View Builder::dense(const View& view, Type type, const Axes& order) {
 
 View Builder::with_contiguous_rows(const View& view, Type type, int alignment) {
   bool fits = view.type == type && view.has_contiguous_rows() && view.offset % alignment == 0;
-  for (int axis = 0; axis + 1 < view.rank(); ++axis) fits &= view.shape[axis] == 1 || view.strides[axis] % alignment == 0;
+  for (int axis = 0; axis + 1 < view.rank(); ++axis)
+    fits &= view.shape[axis] == 1 || view.strides[axis] % alignment == 0;
   if (fits) return view;
   View distinct = view.compact();
   distinct.shape.back() = view.shape.back();
@@ -184,7 +185,8 @@ void Builder::write_output(const array& output, int base) {
 
 Schedule Builder::finish() && {
   for (const array& output : tape_.outputs()) {
-    write_output(output, Address::kFirstInput + static_cast<int>(tape_.inputs().size() + schedule_.output_bytes.size()));
+    write_output(output,
+                 Address::kFirstInput + static_cast<int>(tape_.inputs().size() + schedule_.output_bytes.size()));
     schedule_.output_bytes.push_back(output.nbytes());
   }
   schedule_.arena_bytes = place(allocations_);

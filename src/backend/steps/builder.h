@@ -72,7 +72,7 @@ class Builder {
   Target& target_;
   std::unordered_map<uintptr_t, View> views_;
   std::vector<Buffer> buffers_;
-  std::vector<Allocation> allocations_;  // One for each buffer.
+  std::vector<Allocation> allocations_;         // One for each buffer.
   std::vector<std::vector<Operand>> operands_;  // One list for each step.
   Schedule schedule_;
 };

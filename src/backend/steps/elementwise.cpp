@@ -7,9 +7,11 @@ namespace {
 
 std::optional<Opcode> opcode_of(const array& node) {
 #define ORTMLX_ENTRY(name, value) {#name, Opcode::name},
-  static const std::unordered_map<std::string_view, Opcode> kOpcodes{
-      {"AsType", Opcode::convert}, {"Select", Opcode::select}, {fused::Activate::kName, Opcode::activate},
-      {fused::Check::kName, Opcode::check_index}, ORTMLX_ALL_FUNCTIONS(ORTMLX_ENTRY)};
+  static const std::unordered_map<std::string_view, Opcode> kOpcodes{{"AsType", Opcode::convert},
+                                                                     {"Select", Opcode::select},
+                                                                     {fused::Activate::kName, Opcode::activate},
+                                                                     {fused::Check::kName, Opcode::check_index},
+                                                                     ORTMLX_ALL_FUNCTIONS(ORTMLX_ENTRY)};
 #undef ORTMLX_ENTRY
   const auto found = kOpcodes.find(node.primitive().name());
   if (found == kOpcodes.end()) return std::nullopt;
@@ -36,7 +38,8 @@ bool is_exact(Opcode opcode) {
 // Writes a group in single-assignment form, where a value is the number of its instruction.
 class Compiler {
  public:
-  Compiler(Builder& builder, const std::function<bool(const array&)>& is_member) : builder_(builder), is_member_(is_member) {}
+  Compiler(Builder& builder, const std::function<bool(const array&)>& is_member)
+      : builder_(builder), is_member_(is_member) {}
 
   std::vector<View> loaded;
 
@@ -56,12 +59,14 @@ class Compiler {
     for (size_t i = 0; i < code_.size(); ++i) {
       for (const uint8_t argument : arguments_[i]) last_use[argument] = i;
     }
-    Program program{.length = static_cast<int>(code_.size()), .registers = 0, .stored_type = stored_type, .instructions = {}};
+    Program program{
+        .length = static_cast<int>(code_.size()), .registers = 0, .stored_type = stored_type, .instructions = {}};
     std::vector<uint8_t> idle;
     for (size_t i = 0; i < code_.size(); ++i) {
       Instruction& instruction = program.instructions[i] = code_[i];
       // Kernels may fill constants once, ahead of their loops, so those share no register.
-      if (idle.empty() || instruction.opcode == Opcode::constant) idle.push_back(static_cast<uint8_t>(program.registers++));
+      if (idle.empty() || instruction.opcode == Opcode::constant)
+        idle.push_back(static_cast<uint8_t>(program.registers++));
       instruction.result = idle.back();
       idle.pop_back();
       const std::array slots{&instruction.a, &instruction.b, &instruction.c};
@@ -205,7 +210,8 @@ void ElementwiseGroups::schedule(Builder& builder, const array& node) const {
     const auto reads_it_otherwise = [&](const View& other) {
       return other.buffer == input.buffer && !is_laid_out_alike(result, other);
     };
-    if (!builder.is_constant(input) && std::ranges::none_of(inputs, reads_it_otherwise)) builder.offer_donor(result, input);
+    if (!builder.is_constant(input) && std::ranges::none_of(inputs, reads_it_otherwise))
+      builder.offer_donor(result, input);
   }
   const ElementwiseJob job{make_loop<kMaxLoopOperands>(result.shape, result.memory_order(), strides),
                            compiler.finish(result.type)};

@@ -40,13 +40,16 @@ View as_strided(Builder& builder, const array& node) {
 // In the layout of `like`, unless the caller wants it row-major or `like` has no layout of its own.
 View allocate_like(Builder& builder, const array& node, const View& like) {
   if (builder.is_output(node)) return builder.allocate(type_of(node), node.shape());
-  const bool spans_all = std::ranges::equal(like.compact().shape, node.shape(), [](int a, int b) { return (a > 1) == (b > 1); });
-  return builder.allocate(builder.target().storage(type_of(node)), node.shape(), spans_all ? like.memory_order() : Axes{});
+  const bool spans_all =
+      std::ranges::equal(like.compact().shape, node.shape(), [](int a, int b) { return (a > 1) == (b > 1); });
+  return builder.allocate(builder.target().storage(type_of(node)), node.shape(),
+                          spans_all ? like.memory_order() : Axes{});
 }
 
 View concatenate(Builder& builder, const array& node) {
   const int axis = state_of<mx::Concatenate>(node);
-  const View result = allocate_like(builder, node, builder.view(*std::ranges::max_element(node.inputs(), {}, &array::size)));
+  const View result =
+      allocate_like(builder, node, builder.view(*std::ranges::max_element(node.inputs(), {}, &array::size)));
   int start = 0;
   for (const array& part : node.inputs()) {
     builder.copy(result.narrowed(axis, start, part.shape(axis)), builder.view(part));
@@ -120,9 +123,9 @@ View gather_axis(Builder& builder, const array& node) {
 
 Scheduler find_movement(const array& node) {
   static const std::unordered_map<std::string_view, Scheduler> kSchedulers{
-      {"Constant", constant}, {"Broadcast", broadcast}, {"Full", broadcast}, {"Transpose", transpose},
-      {"Slice", slice}, {"AsStrided", as_strided}, {"Concatenate", concatenate}, {"Pad", pad},
-      {"Gather", gather}, {"GatherAxis", gather_axis}};
+      {"Constant", constant}, {"Broadcast", broadcast},   {"Full", broadcast},          {"Transpose", transpose},
+      {"Slice", slice},       {"AsStrided", as_strided},  {"Concatenate", concatenate}, {"Pad", pad},
+      {"Gather", gather},     {"GatherAxis", gather_axis}};
   if (is_reshape(node)) return reshape;
   if (is(node, "Gather") && node.inputs().size() > GatherJob::kMaxIndices + 1) return nullptr;
   const auto found = kSchedulers.find(node.primitive().name());

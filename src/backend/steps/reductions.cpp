@@ -22,7 +22,13 @@ ReduceJob plan_reduction(const View& result, const View& data, Kind kind, double
   Axes reduced;
   for (const int axis : data.memory_order()) (result.shape[axis] == data.shape[axis] ? kept : reduced).push_back(axis);
   ReduceJob job{make_loop<2>(data.shape, kept, {result.strides, data.strides}),
-                make_loop<1>(data.shape, reduced, {data.strides}), kind, data.type, result.type, 1, scale, false};
+                make_loop<1>(data.shape, reduced, {data.strides}),
+                kind,
+                data.type,
+                result.type,
+                1,
+                scale,
+                false};
   const bool kept_is_closer = std::abs(job.kept.inner_stride(1)) < std::abs(job.reduced.inner_stride(0));
   job.along_kept = job.kept.inner_size() >= kShortRow && (kept_is_closer || job.reduced.count < kShortRow);
   return job;
@@ -50,7 +56,8 @@ View reduce(Builder& builder, const array& node) {
   View data = builder.view(input);
   if (data.type != working) data = builder.dense(data.compact(), working, data.memory_order()).broadcast(data.shape);
   const View result = builder.allocate(working, node.shape(), builder.is_output(node) ? Axes{} : data.memory_order());
-  const double scale = is(node, fused::Mean::kName) ? static_cast<double>(node.size()) / static_cast<double>(input.size()) : 1;
+  const double scale =
+      is(node, fused::Mean::kName) ? static_cast<double>(node.size()) / static_cast<double>(input.size()) : 1;
   emit_reduction(builder, result, data, reduction_kind(node).value(), scale);
   return is_float(type) ? result : builder.dense(result, type, result.memory_order());
 }

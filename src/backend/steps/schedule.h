@@ -24,7 +24,8 @@ struct Step {
     Operands resolved{};
     for (size_t i = 0; i < operands.size(); ++i) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): weights are offsets from a null base.
-      resolved.at[i] = reinterpret_cast<void*>(reinterpret_cast<intptr_t>(bases[operands[i].base]) + operands[i].offset);
+      resolved.at[i] =
+          reinterpret_cast<void*>(reinterpret_cast<intptr_t>(bases[operands[i].base]) + operands[i].offset);
     }
     kernel(resolved, frame);
   }

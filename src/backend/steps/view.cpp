@@ -23,7 +23,9 @@ bool View::is_dense(const Axes& order) const {
 
 Axes View::memory_order() const {
   // Axes whose stride says nothing go outermost.
-  const auto step = [&](int axis) { return shape[axis] == 1 || strides[axis] == 0 ? INT64_MAX : std::abs(strides[axis]); };
+  const auto step = [&](int axis) {
+    return shape[axis] == 1 || strides[axis] == 0 ? INT64_MAX : std::abs(strides[axis]);
+  };
   Axes order = axis_range(0, rank());
   std::ranges::sort(order, [&](int a, int b) { return std::pair(step(a), b) > std::pair(step(b), a); });
   return order;

@@ -7,7 +7,7 @@
 namespace ortmlx::steps {
 
 struct View {
-  int buffer = -1;  // -1 for an absent operand.
+  int buffer = -1;         // -1 for an absent operand.
   Type type = Type::none;  // As stored, which may be wider than the tensor's own type.
   Shape shape;
   Strides strides;
@@ -59,7 +59,8 @@ Loop<kOperands> make_loop(const Shape& shape, const Axes& axes, const std::vecto
     }
     loop.shape[loop.rank - 1] *= shape[axis];
     loop.count *= shape[axis];
-    for (size_t operand = 0; operand < strides.size(); ++operand) loop.strides[operand][loop.rank - 1] = stride(operand);
+    for (size_t operand = 0; operand < strides.size(); ++operand)
+      loop.strides[operand][loop.rank - 1] = stride(operand);
   }
   if (loop.rank == 0) loop.shape[loop.rank++] = 1;
   return loop;

@@ -29,8 +29,8 @@ View depthwise_conv(Builder& builder, const array& node) {
                 builder.dense(builder.view(inputs[1]), type, taps_first),
                 builder.dense(builder.view(spec.epilogue.bias(inputs)), type),
                 builder.dense(builder.view(spec.epilogue.residual(inputs)), type, order)},
-               builder.target().kernel(
-                   WindowJob{window_shape(node, spec.window), WindowJob::Kind::depthwise, type, spec.epilogue.activation}));
+               builder.target().kernel(WindowJob{window_shape(node, spec.window), WindowJob::Kind::depthwise, type,
+                                                 spec.epilogue.activation}));
   return result;
 }
 
@@ -59,8 +59,8 @@ Scheduler find_window(const array& node) {
   if (!is_single_or_half(type_of(node)) || rank_of(node) > kSpatialAxes + 2) return nullptr;
   if (is(node, fused::Pool::kName)) return pool;
   const auto* conv = fused::as<fused::Conv>(node);
-  const bool is_depthwise = conv != nullptr && conv->groups > 1 && conv->groups == node.shape(1) &&
-                            conv->groups == node.inputs()[0].shape(1);
+  const bool is_depthwise =
+      conv != nullptr && conv->groups > 1 && conv->groups == node.shape(1) && conv->groups == node.inputs()[0].shape(1);
   return is_depthwise ? depthwise_conv : nullptr;
 }
 

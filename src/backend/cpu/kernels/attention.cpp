@@ -22,11 +22,15 @@ constexpr int64_t kOneRun = 0;
 class Worker {
  public:
   Worker(const Job& job, const Operands& operands)
-      : job_(job), operands_(operands), padded_keys_(round_up(job.keys, kLanes)),
+      : job_(job),
+        operands_(operands),
+        padded_keys_(round_up(job.keys, kLanes)),
         // An odd number of vectors keeps the rows of scores out of each other's cache sets.
         score_stride_(padded_keys_ | kLanes),
-        keys_(thread_scratch(padded_keys_ * job.depth + int64_t{job.keys} * round_up(job.width, kLanes) + kQueryBlock * score_stride_)),
-        values_(keys_ + padded_keys_ * job.depth), scores_(values_ + int64_t{job.keys} * round_up(job.width, kLanes)) {}
+        keys_(thread_scratch(padded_keys_ * job.depth + int64_t{job.keys} * round_up(job.width, kLanes) +
+                             kQueryBlock * score_stride_)),
+        values_(keys_ + padded_keys_ * job.depth),
+        scores_(values_ + int64_t{job.keys} * round_up(job.width, kLanes)) {}
 
   void run(int64_t head, int first_query) {
     if (head != head_) pack(head);
@@ -47,8 +51,9 @@ class Worker {
         sums[i] = 1;
       }
     }
-    multiply_block({}, {scores_, score_stride_}, values_, {row(Job::kResult, first_query), job_.row_strides[Job::kResult]},
-                   nullptr, queries, job_.keys, job_.width);
+    multiply_block({}, {scores_, score_stride_}, values_,
+                   {row(Job::kResult, first_query), job_.row_strides[Job::kResult]}, nullptr, queries, job_.keys,
+                   job_.width);
     for (int i = 0; i < queries; ++i) {
       float* result = row(Job::kResult, first_query + i);
       const Floats gain = splat(1 / sums[i]);
@@ -88,7 +93,8 @@ class Worker {
     }
   }
 
-  static void multiply_block(Tile tile, Rows left, const float* packed, Rows result, const float* residual, int rows, int depth, int columns) {
+  static void multiply_block(Tile tile, Rows left, const float* packed, Rows result, const float* residual, int rows,
+                             int depth, int columns) {
     tile.runs = &kOneRun;
     tile.run_count = 1;
     tile.run_length = depth;
@@ -119,7 +125,8 @@ void attend(const Job& job, const Operands& operands, const Frame& frame) {
   // With enough heads to go round, no two threads pack the same one.
   const int blocks = ceil_div(job.queries, kQueryBlock);
   const int per_unit = job.heads.count * 4 >= max_tasks() ? blocks : 1;
-  const double cycles = 1.0 * per_unit * std::clamp(job.queries, 16, kQueryBlock) * job.keys * (job.depth + job.width + 32) / (2 * kLanes);
+  const double cycles = 1.0 * per_unit * std::clamp(job.queries, 16, kQueryBlock) * job.keys *
+                        (job.depth + job.width + 32) / (2 * kLanes);
   parallel_for(frame.threads, job.heads.count * blocks / per_unit, cycles, [&](int64_t first, int64_t last) {
     Worker worker(job, operands);
     for (int64_t block = first * per_unit; block < last * per_unit; ++block) {

@@ -56,7 +56,8 @@ Function choose(Function baseline, std::type_identity_t<Function> avx2, std::typ
 }
 
 // Highway's own dispatch needs its library; this needs only its headers.
-#define ORTMLX_DISPATCH(function) choose(&HWY_STATIC_DISPATCH(function), HWY_CHOOSE_AVX2(function), HWY_CHOOSE_AVX3(function))
+#define ORTMLX_DISPATCH(function) \
+  choose(&HWY_STATIC_DISPATCH(function), HWY_CHOOSE_AVX2(function), HWY_CHOOSE_AVX3(function))
 
 // A kernel that calls `run` with its own copy of the job.
 template <class Job>

@@ -19,7 +19,8 @@ constexpr int kTransposedRows = 16;
 // Rows this long are worth a block of their own, in which operands are read in place.
 constexpr int kLongRow = 128;
 
-using GatherBlock = const void* (*)(void* block, const void* from, int64_t row_stride, int64_t stride, int rows, int columns);
+using GatherBlock = const void* (*)(void* block, const void* from, int64_t row_stride, int64_t stride, int rows,
+                                    int columns);
 using ScatterBlock = void (*)(void* to, const void* block, int64_t row_stride, int64_t stride, int rows, int columns);
 
 template <class T>
@@ -34,7 +35,8 @@ void scatter_bytes(void* destination, const void* block, int64_t row_stride, int
     T* to = static_cast<T*>(destination) + row * row_stride;
     const T* from = static_cast<const T*>(block) + int64_t{row} * columns;
     if (stride == 1) {
-      for_each_vector<hn::MaxLanes(tag)>(columns, [&](int64_t i, int64_t n) ORTMLX_INLINED { store(tag, load(tag, from + i, n), to + i, n); });
+      for_each_vector<hn::MaxLanes(tag)>(
+          columns, [&](int64_t i, int64_t n) ORTMLX_INLINED { store(tag, load(tag, from + i, n), to + i, n); });
     } else {
       for (int i = 0; i < columns; ++i) to[i * stride] = from[i];
     }
@@ -53,7 +55,8 @@ class Interpreter {
       } else if (instruction.opcode == Opcode::load) {
         const size_t size = size_of(instruction.type);
         const GatherBlock gather = with_size(size, []<class T>(T) -> GatherBlock { return gather_bytes<T>; });
-        actions_.push_back({instruction, is_copy ? nullptr : Conversions::of(instruction.type).to_domain, gather, size});
+        actions_.push_back(
+            {instruction, is_copy ? nullptr : Conversions::of(instruction.type).to_domain, gather, size});
       } else {
         actions_.push_back({instruction, block_function(instruction), nullptr, 0});
       }
@@ -69,7 +72,8 @@ class Interpreter {
 
   void operator()(const Operands& operands, const Frame& frame) const {
     const double cycles = 40 + 0.15 * tile_rows_ * tile_columns_ * static_cast<double>(actions_.size());
-    parallel_for(frame.threads, tile_count_, cycles, [&](int64_t first, int64_t last) { run(operands, frame.fault, first, last); });
+    parallel_for(frame.threads, tile_count_, cycles,
+                 [&](int64_t first, int64_t last) { run(operands, frame.fault, first, last); });
   }
 
  private:
@@ -109,8 +113,10 @@ class Interpreter {
     }
     const int64_t rows = loop_.shape[loop_.rank - 2];
     const int64_t columns = loop_.inner_size();
-    tile_columns_ = static_cast<int>(std::min<int64_t>(columns, transposes ? kBlock / std::min<int64_t>(rows, kTransposedRows) : kBlock));
-    tile_rows_ = static_cast<int>(!transposes && columns >= kLongRow ? 1 : std::min<int64_t>(rows, kBlock / tile_columns_));
+    tile_columns_ = static_cast<int>(
+        std::min<int64_t>(columns, transposes ? kBlock / std::min<int64_t>(rows, kTransposedRows) : kBlock));
+    tile_rows_ =
+        static_cast<int>(!transposes && columns >= kLongRow ? 1 : std::min<int64_t>(rows, kBlock / tile_columns_));
     tiles_down_ = ceil_div<int64_t>(rows, tile_rows_);
     tiles_across_ = ceil_div<int64_t>(columns, tile_columns_);
     tile_count_ = loop_.count / (rows * columns) * tiles_down_ * tiles_across_;
@@ -123,7 +129,8 @@ class Interpreter {
       values[constant.result] = registers[constant.result].elements;
       const uint64_t bits = constant.immediate;
       const int pair = size_of(constant.domain) == 4 ? 2 : 1;
-      std::fill_n(registers[constant.result].elements, ceil_div(tile_rows_ * tile_columns_, pair), pair == 2 ? bits << 32U | bits : bits);
+      std::fill_n(registers[constant.result].elements, ceil_div(tile_rows_ * tile_columns_, pair),
+                  pair == 2 ? bits << 32U | bits : bits);
     }
     const int row_axis = loop_.rank - 2;
     int64_t across = first % tiles_across_;
@@ -150,11 +157,14 @@ class Interpreter {
         void* result = is_direct && &action == &actions_.back() ? destination : registers[instruction.result].elements;
         if (action.gather != nullptr) {
           const int64_t* strides = loop_.strides[instruction.immediate] + row_axis;
-          value = action.gather(action.function == nullptr ? result : registers[kStaging].elements,
-                                address(instruction.immediate, action.element_size), strides[0], strides[1], rows, columns);
-          if (action.function != nullptr) action.function({result, value, value, value, rows * columns, &instruction, fault});
+          value =
+              action.gather(action.function == nullptr ? result : registers[kStaging].elements,
+                            address(instruction.immediate, action.element_size), strides[0], strides[1], rows, columns);
+          if (action.function != nullptr)
+            action.function({result, value, value, value, rows * columns, &instruction, fault});
         } else {
-          action.function({result, values[instruction.a], values[instruction.b], values[instruction.c], rows * columns, &instruction, fault});
+          action.function({result, values[instruction.a], values[instruction.b], values[instruction.c], rows * columns,
+                           &instruction, fault});
         }
         if (action.function != nullptr) value = result;
         values[instruction.result] = value;

@@ -37,7 +37,8 @@ void scalar_loop(const Call& call) {
 
 template <Floats (*kFunction)(Floats)>
 void vector_loop(const Call& call) {
-  map(static_cast<float*>(call.result), static_cast<const float*>(call.a), call.count, [](Floats x) ORTMLX_INLINED { return kFunction(x); });
+  map(static_cast<float*>(call.result), static_cast<const float*>(call.a), call.count,
+      [](Floats x) ORTMLX_INLINED { return kFunction(x); });
 }
 
 // Uses the vector function where it is accurate, and the scalar one on the rare vectors that go beyond.
@@ -186,7 +187,8 @@ inline BlockFunction block_function(const Instruction& instruction) {
   return with_domain(instruction.domain, [&]<class T>(T) -> BlockFunction {
     if (opcode == Opcode::select) return select_loop<hwy::MakeUnsigned<T>>;
     if (opcode == Opcode::convert) {
-      return with_domain(instruction.type, []<class From>(From) -> BlockFunction { return scalar_loop<From, Cast<From, T>>; });
+      return with_domain(instruction.type,
+                         []<class From>(From) -> BlockFunction { return scalar_loop<From, Cast<From, T>>; });
     }
     if constexpr (std::is_integral_v<T>) {
       if (opcode == Opcode::check_index || opcode == Opcode::check_divisor) return check_loop<T>;
@@ -194,7 +196,8 @@ inline BlockFunction block_function(const Instruction& instruction) {
       if (opcode == Opcode::activate) return activate_loop<T>;
     }
     BlockFunction function = std::is_same_v<T, float> ? vector_function(opcode) : nullptr;
-    if (function == nullptr) with_function<T>(opcode, [&]<class Function>(Function) { function = scalar_loop<T, Function>; });
+    if (function == nullptr)
+      with_function<T>(opcode, [&]<class Function>(Function) { function = scalar_loop<T, Function>; });
     return function;
   });
 }

@@ -52,9 +52,10 @@ void gather_chunks(const GatherJob& job, const Operands& operands, int64_t first
 void gather(const GatherJob& job, const Operands& operands, const Frame& frame) {
   const int64_t length = job.loop.inner_size();
   const int64_t chunks = job.loop.count / length * ceil_div(length, kChunk);
-  parallel_for(frame.threads, chunks, 50 + static_cast<double>(std::min(length, kChunk)), [&](int64_t first, int64_t last) {
-    with_size(job.element_size, [&]<class T>(T) { gather_chunks<T>(job, operands, first, last); });
-  });
+  parallel_for(frame.threads, chunks, 50 + static_cast<double>(std::min(length, kChunk)),
+               [&](int64_t first, int64_t last) {
+                 with_size(job.element_size, [&]<class T>(T) { gather_chunks<T>(job, operands, first, last); });
+               });
 }
 
 }  // namespace

@@ -42,7 +42,8 @@ class Multiplier {
 
   void operator()(const Operands& operands, const Frame& frame) const {
     const auto rows = static_cast<double>(std::clamp<int64_t>(job_.rows.count, 4, block_rows_));
-    const double cycles = rows * static_cast<double>(depth_ + 16) * ceil_div(std::min(job_.columns, kPanel), kLanes) / 2;
+    const double cycles =
+        rows * static_cast<double>(depth_ + 16) * ceil_div(std::min(job_.columns, kPanel), kLanes) / 2;
     parallel_for(frame.threads, job_.batch.count * blocks_ * panels_, cycles, [&](int64_t first, int64_t last) {
       for (int64_t unit = first; unit < last;) {
         const auto panel = static_cast<int>(unit % panels_);
@@ -71,7 +72,8 @@ class Multiplier {
     const int64_t first_row = block % blocks_ * block_rows_;
     const auto rows = static_cast<int>(std::min(block_rows_, job_.rows.count - first_row));
     const float* left[kMaxBlockRows];
-    for (int row = 0; row < rows; ++row) left[row] = operands.get<float>(1) + at.of[1] + job_.rows.at(first_row + row).of[0];
+    for (int row = 0; row < rows; ++row)
+      left[row] = operands.get<float>(1) + at.of[1] + job_.rows.at(first_row + row).of[0];
 
     const auto element_size = static_cast<int64_t>(size_of(job_.factor_type));
     const std::byte* factor = operands.get<std::byte>(2) + (at.of[2] + first_panel * depth_ * kPanel) * element_size;
@@ -93,7 +95,8 @@ class Multiplier {
         tile.panel = as_floats(factor, depth * width);
         factor += depth * width * element_size;
         tile.prefetch = reinterpret_cast<uintptr_t>(factor);
-        tile.prefetch_step = static_cast<int>(std::min<int64_t>(ceil_div<int64_t>(width * element_size, ceil_div(rows, kTileRows)), 64));
+        tile.prefetch_step =
+            static_cast<int>(std::min<int64_t>(ceil_div<int64_t>(width * element_size, ceil_div(rows, kTileRows)), 64));
         for (int row = 0, height = 0; row < rows; row += height) {
           height = next_tile_rows(rows - row);
           for (int i = 0; i < height; ++i) tile.left[i] = left[row + i] + slice.start;
@@ -130,7 +133,8 @@ void exact_rows(const ExactProductJob& job, const Operands& operands, int64_t ma
   const auto at = job.batch.at(matrix);
   const int rows = std::min(kRows, job.rows - first_row);
   const T* left[kRows];
-  for (int i = 0; i < kRows; ++i) left[i] = operands.get<T>(1) + at.of[1] + (first_row + std::min(i, rows - 1)) * job.left_stride;
+  for (int i = 0; i < kRows; ++i)
+    left[i] = operands.get<T>(1) + at.of[1] + (first_row + std::min(i, rows - 1)) * job.left_stride;
   for_each_vector<2 * kStep>(job.columns, [&](int64_t column, int64_t n) ORTMLX_INLINED {
     const int64_t counts[2] = {n, std::max<int64_t>(n - kStep, 0)};
     hn::Vec<Tag> sums[2 * kRows];
@@ -139,25 +143,29 @@ void exact_rows(const ExactProductJob& job, const Operands& operands, int64_t ma
     for (int k = 0; k < job.depth; ++k, right += job.right_stride) {
       HWY_UNROLL(8)
       for (int i = 0; i < 2 * kRows; ++i) {
-        sums[i] = hn::MulAdd(hn::Set(Tag(), left[i / 2][k]), load(Tag(), right + i % 2 * kStep, counts[i % 2]), sums[i]);
+        sums[i] =
+            hn::MulAdd(hn::Set(Tag(), left[i / 2][k]), load(Tag(), right + i % 2 * kStep, counts[i % 2]), sums[i]);
       }
     }
     T* result = operands.get<T>(0) + at.of[0] + int64_t{first_row} * job.columns + column;
     HWY_UNROLL(8)
     for (int i = 0; i < 2 * kRows; ++i) {
       if (i / 2 >= rows) break;
-      store(Tag(), sums[i] * hn::Set(Tag(), static_cast<T>(job.alpha)), result + int64_t{i / 2} * job.columns + i % 2 * kStep, counts[i % 2]);
+      store(Tag(), sums[i] * hn::Set(Tag(), static_cast<T>(job.alpha)),
+            result + int64_t{i / 2} * job.columns + i % 2 * kStep, counts[i % 2]);
     }
   });
 }
 
 void exact_product(const ExactProductJob& job, const Operands& operands, const Frame& frame) {
   const int blocks = ceil_div(job.rows, 4);
-  parallel_for(frame.threads, job.batch.count * blocks, 0.5 * job.depth * job.columns, [&](int64_t first, int64_t last) {
-    with_domain(job.type, [&]<class T>(T) {
-      for (int64_t unit = first; unit < last; ++unit) exact_rows<T>(job, operands, unit / blocks, static_cast<int>(unit % blocks) * 4);
-    });
-  });
+  parallel_for(frame.threads, job.batch.count * blocks, 0.5 * job.depth * job.columns,
+               [&](int64_t first, int64_t last) {
+                 with_domain(job.type, [&]<class T>(T) {
+                   for (int64_t unit = first; unit < last; ++unit)
+                     exact_rows<T>(job, operands, unit / blocks, static_cast<int>(unit % blocks) * 4);
+                 });
+               });
 }
 
 }  // namespace

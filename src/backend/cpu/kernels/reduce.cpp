@@ -19,7 +19,9 @@ template <class T, Kind kKind>
 class Reduction {
  public:
   Reduction(const ReduceJob& job, const Operands& operands)
-      : job_(job), results_(operands.get<T>(0)), data_(operands.get<T>(1)),
+      : job_(job),
+        results_(operands.get<T>(0)),
+        data_(operands.get<T>(1)),
         terms_per_part_(ceil_div<int64_t>(job.reduced.count, job.parts)) {}
 
   void run(const Threads& threads) const {
@@ -32,7 +34,8 @@ class Reduction {
         const int64_t begin = part * terms_per_part_;
         const int64_t end = std::min(begin + terms_per_part_, job_.reduced.count);
         T* results = results_ + part * job_.kept.count;
-        for (int64_t unit = std::max<int64_t>(first - part * per_part, 0); unit < std::min(last - part * per_part, per_part); ++unit) {
+        for (int64_t unit = std::max<int64_t>(first - part * per_part, 0);
+             unit < std::min(last - part * per_part, per_part); ++unit) {
           if (job_.along_kept) {
             const int64_t column = unit % blocks * kReducedColumns;
             const auto count = static_cast<int>(std::min<int64_t>(kReducedColumns, width - column));
@@ -54,7 +57,7 @@ class Reduction {
   static constexpr T kIdentity = kKind == Kind::sum       ? 0
                                  : kKind == Kind::product ? 1
                                  : kKind == Kind::min     ? (Limits::has_infinity ? Limits::infinity() : Limits::max())
-                                                          : (Limits::has_infinity ? -Limits::infinity() : Limits::min());
+                                                      : (Limits::has_infinity ? -Limits::infinity() : Limits::min());
 
   static HWY_INLINE Vector combine(Vector a, Vector b) {
     if constexpr (kKind == Kind::sum) {
@@ -97,7 +100,8 @@ class Reduction {
       Vector partial = identity;
       int i = 0;
       for (; i + 4 * kStep <= count; i += 4 * kStep) {
-        partial = combine(partial, combine(combine(vector(i), vector(i + kStep)), combine(vector(i + 2 * kStep), vector(i + 3 * kStep))));
+        partial = combine(partial, combine(combine(vector(i), vector(i + kStep)),
+                                           combine(vector(i + 2 * kStep), vector(i + 3 * kStep))));
       }
       for (; i < count; i += kStep) partial = combine(partial, hn::LoadNOr(identity, Tag(), from + i, count - i));
       total = combine(total, partial);

@@ -17,15 +17,18 @@ HWY_INLINE float row_mean(const float* row, int length, Floats neutral, const Te
   const auto at = [&](int i) ORTMLX_INLINED { return term(hn::LoadU(kFloats, row + i)); };
   Floats sum = splat(0);
   int i = 0;
-  for (; i + 4 * kLanes <= length; i += 4 * kLanes) sum += (at(i) + at(i + kLanes)) + (at(i + 2 * kLanes) + at(i + 3 * kLanes));
+  for (; i + 4 * kLanes <= length; i += 4 * kLanes)
+    sum += (at(i) + at(i + kLanes)) + (at(i + 2 * kLanes) + at(i + 3 * kLanes));
   for (; i < length; i += kLanes) sum += term(hn::LoadNOr(neutral, kFloats, row + i, length - i));
   return hn::ReduceSum(kFloats, sum) / static_cast<float>(length);
 }
 
 HWY_INLINE void norm(const RowJob& job, float* to, const float* from, const float* scale, const float* bias) {
   const bool centered = job.kind == RowJob::Kind::layer_norm;
-  const Floats mean = splat(centered ? row_mean(from, job.length, splat(0), [](Floats x) ORTMLX_INLINED { return x; }) : 0);
-  const float variance = row_mean(from, job.length, mean, [&](Floats x) ORTMLX_INLINED { return (x - mean) * (x - mean); });
+  const Floats mean =
+      splat(centered ? row_mean(from, job.length, splat(0), [](Floats x) ORTMLX_INLINED { return x; }) : 0);
+  const float variance =
+      row_mean(from, job.length, mean, [&](Floats x) ORTMLX_INLINED { return (x - mean) * (x - mean); });
   const Floats gain = splat(1 / std::sqrt(variance + job.epsilon));
   for_each_vector(job.length, [&](int64_t i, int64_t n) ORTMLX_INLINED {
     Floats y = (load(kFloats, from + i, n) - mean) * gain;

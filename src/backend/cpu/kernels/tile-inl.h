@@ -66,7 +66,8 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   }
 
   const auto add = [&](const float* term, int64_t stride) ORTMLX_INLINED {
-    for_each_sum([&](int row, int v, int n) ORTMLX_INLINED { sums[row][v] += load(kFloats, term + row * stride + v * kLanes, n); });
+    for_each_sum([&](int row, int v, int n)
+                     ORTMLX_INLINED { sums[row][v] += load(kFloats, term + row * stride + v * kLanes, n); });
   };
   if (tile.continues) add(result, result_stride);
   if (tile.finishes) {
@@ -75,7 +76,8 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
     if (tile.residual != nullptr) add(tile.residual, tile.residual_stride);
     if (tile.relu) for_each_sum([&](int row, int v, int) ORTMLX_INLINED { sums[row][v] = at_least(sums[row][v], 0); });
   }
-  for_each_sum([&](int row, int v, int n) ORTMLX_INLINED { store(kFloats, sums[row][v], result + row * result_stride + v * kLanes, n); });
+  for_each_sum([&](int row, int v, int n)
+                   ORTMLX_INLINED { store(kFloats, sums[row][v], result + row * result_stride + v * kLanes, n); });
 }
 
 inline void multiply(const Tile& tile, int rows) {
@@ -87,7 +89,8 @@ inline void multiply(const Tile& tile, int rows) {
 
 // The height of the next tile. Two middling tiles run faster than a full one and a thin one.
 HWY_INLINE int next_tile_rows(int64_t remaining) {
-  return static_cast<int>(remaining <= kTileRows ? remaining : (remaining < 2 * kTileRows - 2 ? (remaining + 1) / 2 : kTileRows));
+  return static_cast<int>(remaining <= kTileRows ? remaining
+                                                 : (remaining < 2 * kTileRows - 2 ? (remaining + 1) / 2 : kTileRows));
 }
 
 }  // namespace ortmlx::cpu::HWY_NAMESPACE

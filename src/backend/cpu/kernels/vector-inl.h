@@ -43,7 +43,8 @@ HWY_INLINE void for_each_vector(int64_t length, const Body& body) {
 
 template <class Function>
 HWY_INLINE void map(float* to, const float* from, int64_t length, const Function& function) {
-  for_each_vector(length, [&](int64_t i, int64_t n) ORTMLX_INLINED { store(kFloats, function(load(kFloats, from + i, n)), to + i, n); });
+  for_each_vector(length, [&](int64_t i, int64_t n)
+                              ORTMLX_INLINED { store(kFloats, function(load(kFloats, from + i, n)), to + i, n); });
 }
 
 // Coefficients from the constant term up.
@@ -68,7 +69,9 @@ HWY_INLINE Floats exp2_parts(Floats whole, Floats fraction) {
   const hn::RebindToSigned<decltype(kFloats)> integers;
   const auto exponent = hn::ConvertInRangeTo(integers, whole);
   const auto half = hn::ShiftRight<1>(exponent);
-  const auto two_to = [&](auto n) ORTMLX_INLINED { return hn::BitCast(kFloats, hn::ShiftLeft<23>(n + hn::Set(integers, 127))); };
+  const auto two_to = [&](auto n) ORTMLX_INLINED {
+    return hn::BitCast(kFloats, hn::ShiftLeft<23>(n + hn::Set(integers, 127)));
+  };
   return mantissa * two_to(half) * two_to(exponent - half);
 #endif
 }
@@ -91,8 +94,9 @@ HWY_INLINE Floats sigmoid(Floats x) { return splat(1) / (splat(1) + exp(hn::Neg(
 // The chance that a standard normal variable exceeds t, for t >= 0. A fit to its logarithm, to 2e-7.
 HWY_INLINE Floats normal_tail(Floats t) {
   constexpr float kVanishes = 6.5F;
-  const Floats exponent = polynomial(at_most(t, kVanishes), -0.999999739F, -1.15111764F, -0.45910841F, -0.0527955122F,
-                                     0.00749211599F, -0.000459902882F, -5.58206893e-05F, 1.29019349e-05F, -7.25185656e-07F);
+  const Floats exponent =
+      polynomial(at_most(t, kVanishes), -0.999999739F, -1.15111764F, -0.45910841F, -0.0527955122F, 0.00749211599F,
+                 -0.000459902882F, -5.58206893e-05F, 1.29019349e-05F, -7.25185656e-07F);
   const Floats whole = hn::Round(exponent);
   return hn::IfThenZeroElse(t > splat(kVanishes), exp2_parts(whole, exponent - whole));
 }
@@ -110,7 +114,8 @@ HWY_INLINE Floats gelu(Floats x) {
 }
 
 // Applies an activation to `rows` rows that lie `stride` apart.
-HWY_NOINLINE inline void activate(float* to, const float* from, int64_t length, Activation kind, int rows = 1, int64_t stride = 0) {
+HWY_NOINLINE inline void activate(float* to, const float* from, int64_t length, Activation kind, int rows = 1,
+                                  int64_t stride = 0) {
   const auto apply = [&](const auto& function) ORTMLX_INLINED {
     for (int row = 0; row < rows; ++row) map(to + row * stride, from + row * stride, length, function);
   };
@@ -120,7 +125,8 @@ HWY_NOINLINE inline void activate(float* to, const float* from, int64_t length, 
     case Activation::relu6: return apply([](Floats x) ORTMLX_INLINED { return at_most(at_least(x, 0), 6); });
     case Activation::gelu: return apply([](Floats x) ORTMLX_INLINED { return gelu(x); });
     case Activation::gelu_tanh:
-      return apply([](Floats x) ORTMLX_INLINED { return x * sigmoid(x * polynomial(x * x, 1.59576912F, 0.0713548163F)); });
+      return apply([](Floats x)
+                       ORTMLX_INLINED { return x * sigmoid(x * polynomial(x * x, 1.59576912F, 0.0713548163F)); });
     case Activation::silu: return apply([](Floats x) ORTMLX_INLINED { return x * sigmoid(x); });
     case Activation::hard_swish:
       return apply([](Floats x) ORTMLX_INLINED { return x * at_most(at_least(polynomial(x, 0.5F, 1.0F / 6), 0), 1); });
@@ -160,7 +166,8 @@ HWY_INLINE void widen(float* to, const Half* from, int64_t length) {
 }
 
 // to[column][row] = from[row][column], for elements of four bytes.
-HWY_NOINLINE inline void transpose(float* to, int64_t to_stride, const float* from, int64_t from_stride, int rows, int columns) {
+HWY_NOINLINE inline void transpose(float* to, int64_t to_stride, const float* from, int64_t from_stride, int rows,
+                                   int columns) {
   const hn::FixedTag<float, 4> four;
   const int whole_rows = rows / 4 * 4;
   const int whole_columns = columns / 4 * 4;

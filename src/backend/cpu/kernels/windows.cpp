@@ -21,11 +21,15 @@ template <Kind kKind>
 class Row {
  public:
   Row(const WindowJob& job, const Operands& operands, int64_t row)
-      : job_(job), shape_(job.shape), channels_(shape_.channels),
+      : job_(job),
+        shape_(job.shape),
+        channels_(shape_.channels),
         deep_(shape_, 0, static_cast<int>(row / shape_.output[1] % shape_.output[0])),
         high_(shape_, 1, static_cast<int>(row % shape_.output[1])),
-        image_(operands.get<float>(1) + row / shape_.output[1] / shape_.output[0] * shape_.input[0] * shape_.input[1] * shape_.input[2] * channels_),
-        weights_(operands.get<float>(2)), bias_(operands.get<float>(3)),
+        image_(operands.get<float>(1) + row / shape_.output[1] / shape_.output[0] * shape_.input[0] * shape_.input[1] *
+                                            shape_.input[2] * channels_),
+        weights_(operands.get<float>(2)),
+        bias_(operands.get<float>(3)),
         results_(operands.get<float>(0) + row * shape_.output[2] * channels_),
         residual_(operands.at[4] == nullptr ? nullptr : operands.get<float>(4) + row * shape_.output[2] * channels_) {}
 
@@ -36,7 +40,8 @@ class Row {
       const auto fit = [&](int count) {
         return wide.first == 0 && x + count <= width && Taps(shape_, 2, x + count - 1).last == shape_.kernel[2];
       };
-      x += fit(kAbreast) ? windows<kAbreast>(x, wide) : (fit(kAbreast / 2) ? windows<kAbreast / 2>(x, wide) : windows<1>(x, wide));
+      x += fit(kAbreast) ? windows<kAbreast>(x, wide)
+                         : (fit(kAbreast / 2) ? windows<kAbreast / 2>(x, wide) : windows<1>(x, wide));
     }
     activate(results_, results_, width * channels_, job_.activation);
   }
@@ -51,19 +56,24 @@ class Row {
     const int64_t next_tap = shape_.dilations[2] * channels_;
     for_each_vector(channels_, [&](int64_t channel, int64_t n) ORTMLX_INLINED {
       Floats totals[kCount];
-      for (Floats& total : totals) total = bias_ != nullptr ? load(kFloats, bias_ + channel, n) : splat(kKind == Kind::max ? -INFINITY : 0);
+      for (Floats& total : totals)
+        total = bias_ != nullptr ? load(kFloats, bias_ + channel, n) : splat(kKind == Kind::max ? -INFINITY : 0);
       for (int d = deep_.first; d < deep_.last; ++d) {
         for (int h = high_.first; h < high_.last; ++h) {
-          const int64_t line = int64_t{deep_.origin + d * shape_.dilations[0]} * shape_.input[1] + high_.origin + h * shape_.dilations[1];
-          const float* from = image_ + (line * shape_.input[2] + wide.origin + wide.first * shape_.dilations[2]) * channels_ + channel;
-          int64_t weight_at = ((int64_t{d} * shape_.kernel[1] + h) * shape_.kernel[2] + wide.first) * channels_ + channel;
+          const int64_t line = int64_t{deep_.origin + d * shape_.dilations[0]} * shape_.input[1] + high_.origin +
+                               h * shape_.dilations[1];
+          const float* from =
+              image_ + (line * shape_.input[2] + wide.origin + wide.first * shape_.dilations[2]) * channels_ + channel;
+          int64_t weight_at =
+              ((int64_t{d} * shape_.kernel[1] + h) * shape_.kernel[2] + wide.first) * channels_ + channel;
           for (int w = wide.first; w < wide.last; ++w, from += next_tap, weight_at += channels_) {
             const Floats weight = kKind == Kind::depthwise ? load(kFloats, weights_ + weight_at, n) : splat(1);
             HWY_UNROLL(8)
             for (int i = 0; i < kCount; ++i) {
               const Floats value = load(kFloats, from + i * next_window, n);
-              totals[i] = kKind == Kind::max ? hn::IfThenElse(hn::Or(value > totals[i], hn::IsNaN(value)), value, totals[i])
-                                             : hn::MulAdd(value, weight, totals[i]);
+              totals[i] = kKind == Kind::max
+                              ? hn::IfThenElse(hn::Or(value > totals[i], hn::IsNaN(value)), value, totals[i])
+                              : hn::MulAdd(value, weight, totals[i]);
             }
           }
         }
@@ -90,14 +100,16 @@ class Row {
 
 void slide(const WindowJob& job, const Operands& operands, const Frame& frame) {
   const WindowShape& shape = job.shape;
-  const double cycles = 0.1 * shape.output[2] * round_up(shape.channels, kLanes) * shape.kernel[0] * shape.kernel[1] * shape.kernel[2];
-  parallel_for(frame.threads, int64_t{shape.batch} * shape.output[0] * shape.output[1], cycles, [&](int64_t first, int64_t last) {
-    for (int64_t row = first; row < last; ++row) {
-      if (job.kind == Kind::depthwise) Row<Kind::depthwise>(job, operands, row).run();
-      else if (job.kind == Kind::max) Row<Kind::max>(job, operands, row).run();
-      else Row<Kind::mean>(job, operands, row).run();
-    }
-  });
+  const double cycles =
+      0.1 * shape.output[2] * round_up(shape.channels, kLanes) * shape.kernel[0] * shape.kernel[1] * shape.kernel[2];
+  parallel_for(frame.threads, int64_t{shape.batch} * shape.output[0] * shape.output[1], cycles,
+               [&](int64_t first, int64_t last) {
+                 for (int64_t row = first; row < last; ++row) {
+                   if (job.kind == Kind::depthwise) Row<Kind::depthwise>(job, operands, row).run();
+                   else if (job.kind == Kind::max) Row<Kind::max>(job, operands, row).run();
+                   else Row<Kind::mean>(job, operands, row).run();
+                 }
+               });
 }
 
 }  // namespace

@@ -22,6 +22,13 @@ class Architecture:
 
     build: Callable[[str], Any]
     is_text: bool
+    # What ONNX Runtime's transformer optimiser must be told, for the models that it knows.
+    heads: int = 0
+    width: int = 0
+
+
+def _head_sizes(sizes: dict[str, int]) -> tuple[int, int]:
+    return sizes.get("num_attention_heads", 12), sizes.get("hidden_size", 768)
 
 
 def _bert(**sizes: int) -> Architecture:
@@ -31,7 +38,7 @@ def _bert(**sizes: int) -> Architecture:
         config = transformers.BertConfig(**sizes, attn_implementation=attention)
         return transformers.BertModel(config, add_pooling_layer=False)
 
-    return Architecture(build, is_text=True)
+    return Architecture(build, True, *_head_sizes(sizes))
 
 
 def _vit(**sizes: int) -> Architecture:
@@ -41,7 +48,7 @@ def _vit(**sizes: int) -> Architecture:
         config = transformers.ViTConfig(**sizes, num_labels=1000, attn_implementation=attention)
         return transformers.ViTForImageClassification(config)
 
-    return Architecture(build, is_text=False)
+    return Architecture(build, False, *_head_sizes(sizes))
 
 
 def _torchvision(name: str) -> Architecture:
@@ -106,15 +113,16 @@ def feeds(name: str, batch: int, length: int = 128, precision: str = "fp32", see
     return dict(zip(TEXT_INPUTS, (ids, mask, rng.integers(0, 2, (batch, length))), strict=True))
 
 
-def exported(name: str, precision: str = "fp32", exporter: str = "torchscript") -> Path:
+def exported(name: str, precision: str = "fp32", exporter: str = "torchscript", attention: str = "sdpa") -> Path:
     """Return the path of a stock export with dynamic axes, making it on first use."""
-    path = CACHE / f"{name}-{precision}-{exporter}.onnx"
+    # The older exporter writes an invalid graph for half-precision SDPA.
+    if (precision, exporter) == ("fp16", "torchscript") or not ARCHITECTURES[name].heads:
+        attention = "eager"
+    path = CACHE / f"{name}-{precision}-{exporter}-{attention}.onnx"
     if path.exists():
         return path
     import torch
 
-    # The older exporter writes an invalid graph for half-precision SDPA.
-    attention = "eager" if (precision, exporter) == ("fp16", "torchscript") else "sdpa"
     sample = feeds(name, 2, 16, precision)
     axes = {0: "batch", 1: "sequence"} if ARCHITECTURES[name].is_text else {0: "batch"}
     options: dict[str, Any] = (

@@ -25,8 +25,9 @@ INTEGERS = (i8, i16, i32, i64, u8, u16, u32, u64)
 # Relative to the larger of each value and the output's typical size: two roundings for the half types.
 TOLERANCE = {f16: 2e-3, bf16: 1.6e-2, f32: 1e-5, f64: 1e-12}
 
-# A GPU records a signature on its second run and replays it from the third.
-RUNS = 3
+# A GPU records a signature on its third run and replays it from then on. Later it times its products.
+RUNS = 4
+RUNS_UNTIL_TUNED = 34
 
 HAS_GPU = sys.platform == "darwin" or any(metadata.distributions(name="mlx-cuda-13"))
 BACKENDS = {

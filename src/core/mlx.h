@@ -40,6 +40,12 @@ Axes axis_range(int first, int last);
 // Half-precision values as float32, and all others unchanged.
 inline array widened(const array& a) { return is_half(type_of(a)) ? mx::astype(a, mx::float32) : a; }
 
+// True if a node reads or writes float64, which MLX's GPU back ends lack.
+inline bool has_doubles(const array& node) {
+  const auto is_double = [](const array& a) { return a.dtype() == mx::float64; };
+  return is_double(node) || std::ranges::any_of(node.inputs(), is_double);
+}
+
 // MLX hides the type information of most primitives, so they are told apart by name.
 inline bool is(const array& node, std::string_view primitive) {
   return node.has_primitive() && node.primitive().name() == primitive;

@@ -5,6 +5,13 @@
 #include "ort/import.h"
 
 namespace ortmlx::ort {
+namespace {
+
+void inform(const Ort::Logger& logger, const std::string& message) {
+  ORT_CXX_LOG_NOEXCEPT(logger, ORT_LOGGING_LEVEL_INFO, text(kProviderName, ' ', message).c_str());
+}
+
+}  // namespace
 
 Provider::Provider(const OptionEntries& options, const OrtLogger* logger) : OrtEp{}, logger_(logger) {
   ort_version_supported = ORT_API_VERSION;
@@ -21,6 +28,9 @@ Provider::Provider(const OptionEntries& options, const OrtLogger* logger) : OrtE
   };
   try {
     session_ = std::make_shared<Session>(Options::parse(options));
+    if (logger_.GetLoggingSeverityLevel() <= ORT_LOGGING_LEVEL_INFO) {
+      session_->log = [logger = logger_](const std::string& message) { inform(logger, message); };
+    }
   } catch (...) {
     setup_error_ = std::current_exception();
   }
@@ -31,8 +41,7 @@ bool Provider::accepts(const Graph& graph, const Node& node) const {
     ops::resolve(graph, node);
     return true;
   } catch (const std::invalid_argument& refusal) {
-    const std::string message = text(kProviderName, " declines ", node.label(), ": ", refusal.what());
-    ORT_CXX_LOG_NOEXCEPT(logger_, ORT_LOGGING_LEVEL_INFO, message.c_str());
+    inform(logger_, text("declines ", node.label(), ": ", refusal.what()));
     return false;
   }
 }

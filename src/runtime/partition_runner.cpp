@@ -21,6 +21,18 @@ void optimise(Tape& tape, Folder& folder) {
   folder.fold(tape);
 }
 
+// How many of each primitive a tape runs, leaves and views aside.
+std::string census(const Tape& tape) {
+  std::map<std::string, int> counts;
+  for (const array& node : tape.nodes()) {
+    if (!node.inputs().empty() && !is_view(node)) ++counts[node.primitive().name()];
+  }
+  std::vector<std::string> entries;
+  entries.reserve(counts.size());
+  for (const auto& [name, count] : counts) entries.push_back(text(count, ' ', name));
+  return bracketed(entries);
+}
+
 }  // namespace
 
 Session::Session(const Options& options) : backend(open_backend(options)), plans(*backend, options.cache_limit_bytes) {}
@@ -107,6 +119,7 @@ PlanPtr PartitionRunner::make_plan(const Segment& segment, Arguments arguments) 
   Tape tape(std::move(placeholders), segment.trace(graph_, traced, session_->folder));
   traced.clear();
   optimise(tape, session_->folder);
+  if (session_->log) session_->log("plans " + census(tape));
 
   auto plan = std::make_shared<Plan>();
   for (const array& output : tape.outputs())

@@ -14,6 +14,7 @@ struct Session {
   std::unique_ptr<Backend> backend;
   PlanCache plans;
   Folder folder;
+  std::function<void(const std::string&)> log;  // Empty unless someone listens.
 };
 
 // A row-major tensor in host memory.

@@ -85,11 +85,16 @@ class PlainExecutable final : public Executable {
     return {tape.inputs(), std::move(outputs)};
   }
 
-  // MLX's GPU back ends have no float64.
   mx::Stream stream_for(const array& node) const {
-    const auto is_double = [](const array& a) { return a.dtype() == mx::float64; };
-    const bool needs_cpu = is_double(node) || std::ranges::any_of(node.inputs(), is_double);
-    return mx::default_stream(needs_cpu ? mx::Device(mx::Device::cpu) : device_);
+    return mx::default_stream(has_doubles(node) ? mx::Device(mx::Device::cpu) : device_);
+  }
+
+  Arrays apply(const array& node, const Arrays& inputs) const {
+    // On the CPU, MLX's own float32 exponential overflows too early, from 88 on.
+    if (device_ == mx::Device::cpu && is(node, "Exp")) {
+      return {mx::astype(mx::exp(mx::astype(inputs[0], mx::float64)), node.dtype())};
+    }
+    return reapply(node, inputs, stream_for(node));
   }
 
   Arrays replay(const Arrays& arguments) const {
@@ -100,7 +105,7 @@ class PlainExecutable final : public Executable {
       Arrays inputs;
       for (const array& input : node.inputs()) inputs.push_back(values.at(input.id()));
       const Arrays outputs = node.outputs();
-      const Arrays results = reapply(node, inputs, stream_for(node));
+      const Arrays results = apply(node, inputs);
       for (size_t i = 0; i < outputs.size(); ++i) values.emplace(outputs[i].id(), results[i]);
     }
     Arrays results;

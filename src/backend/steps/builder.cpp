@@ -131,6 +131,7 @@ View Builder::assemble(View whole, std::vector<Piece> pieces) {
     return whole;
   }
   std::string key;
+  append_layout(key, whole);
   for (const Piece& piece : pieces) {
     append_layout(key, piece.to);
     append_layout(key, piece.from);
@@ -154,10 +155,7 @@ View Builder::dense(const View& view, Type type, const Axes& order) {
 }
 
 View Builder::with_contiguous_rows(const View& view, Type type, int alignment) {
-  bool fits = view.type == type && view.has_contiguous_rows() && view.offset % alignment == 0;
-  for (int axis = 0; axis + 1 < view.rank(); ++axis)
-    fits &= view.shape[axis] == 1 || view.strides[axis] % alignment == 0;
-  if (fits) return view;
+  if (view.type == type && view.has_aligned_rows(alignment)) return view;
   View distinct = view.compact();
   distinct.shape.back() = view.shape.back();
   View result = dense(distinct, type);

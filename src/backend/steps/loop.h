@@ -14,6 +14,11 @@ namespace ortmlx::steps {
 // Counted after adjacent axes are merged, so only unusual permutations come near it.
 constexpr int kMaxRank = 12;
 
+// Of numbers that are not negative. Division is several times quicker in 32 bits, above all on a GPU.
+ORTMLX_ANYWHERE int64_t quotient(int64_t a, int64_t b) {
+  return ((a | b) >> 32) == 0 ? static_cast<uint32_t>(a) / static_cast<uint32_t>(b) : a / b;
+}
+
 template <int kOperands>
 struct Offsets {
   int64_t of[kOperands];
@@ -43,12 +48,6 @@ struct Loop {
   }
 
   ORTMLX_ANYWHERE Offsets<kOperands> at(int64_t index) const { return at(index, rank); }
-
- private:
-  // Division is several times quicker in 32 bits, above all on a GPU.
-  static ORTMLX_ANYWHERE int64_t quotient(int64_t a, int64_t b) {
-    return ((a | b) >> 32) == 0 ? static_cast<uint32_t>(a) / static_cast<uint32_t>(b) : a / b;
-  }
 };
 
 }  // namespace ortmlx::steps

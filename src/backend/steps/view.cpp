@@ -21,6 +21,13 @@ bool View::is_dense(const Axes& order) const {
   return true;
 }
 
+bool View::has_aligned_rows(int alignment) const {
+  for (int axis = 0; axis + 1 < rank(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] % alignment != 0) return false;
+  }
+  return has_contiguous_rows() && offset % alignment == 0;
+}
+
 Axes View::memory_order() const {
   // Axes whose stride says nothing go outermost.
   const auto step = [&](int axis) {

@@ -22,6 +22,8 @@ struct View {
 
   bool is_dense(const Axes& order = {}) const;
   bool has_contiguous_rows() const { return shape.back() == 1 || strides.back() == 1; }
+  // Contiguous, and each starting at a multiple of `alignment` elements.
+  bool has_aligned_rows(int alignment) const;
 
   // The axes from the largest stride to the smallest.
   Axes memory_order() const;

@@ -1,0 +1,17 @@
+// Matrix products by cuBLASLt.
+#pragma once
+
+#include "backend/cuda/kernels/kernels.h"
+
+namespace ortmlx::cuda {
+
+using Launcher = std::function<void(const steps::Operands&, Queue&)>;
+
+// Up to `most` ways to compute a job without its activation, best guess first; none for a job that cuBLASLt
+// cannot express. They serve any operands that are aligned like these.
+std::vector<Launcher> blas_launchers(const Gpu& gpu, const MatrixJob& job, const steps::Operands& operands, int most);
+
+// In bytes, up to the most that matters to cuBLASLt.
+uint32_t alignment_of(const steps::Operands& operands);
+
+}  // namespace ortmlx::cuda

@@ -1,0 +1,43 @@
+// Runs a schedule on the GPU: launch by launch at first, then as one recorded graph.
+#pragma once
+
+#include <atomic>
+#include <unordered_map>
+
+#include "backend/context_pool.h"
+#include "backend/cuda/context.h"
+
+namespace ortmlx::cuda {
+
+class CudaExecutable final : public Executable {
+ public:
+  // A schedule with steps on the host is not `recordable`.
+  CudaExecutable(steps::Schedule schedule, bool recordable, const Gpu& gpu, ContextPool<Context>& contexts);
+
+  void run(const Invocation& invocation) const override;
+  size_t own_bytes() const override;
+  size_t context_bytes() const override { return layout_.size; }
+
+ private:
+  struct Recording {
+    GraphInstance graph;
+    uint64_t version = 0;
+    bool is_tuned = false;
+  };
+
+  void enqueue(const Context& context, Queue& queue, const Threads& threads, bool tunes) const;
+  void launch(const Context& context, const Threads& threads) const;
+
+  steps::Schedule schedule_;
+  Layout layout_;
+  bool recordable_;
+  const Gpu& gpu_;
+  ContextPool<Context>& contexts_;
+  mutable std::atomic<uint64_t> runs_ = 0;
+  mutable std::atomic<bool> is_tuned_ = false;
+  // The mutex guards the map. An entry belongs to whoever holds its context.
+  mutable std::mutex mutex_;
+  mutable std::unordered_map<const Context*, Recording> recordings_;
+};
+
+}  // namespace ortmlx::cuda

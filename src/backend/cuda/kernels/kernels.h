@@ -1,0 +1,66 @@
+// Our CUDA kernels, each bound to a job.
+#pragma once
+
+#include "backend/cuda/queue.h"
+
+namespace ortmlx::cuda {
+
+// The widest access that a thread can make. Rows of factors start at multiples of it.
+constexpr int kVectorBytes = 16;
+
+constexpr int vector_length(Type type) { return kVectorBytes / static_cast<int>(size_of(type)); }
+
+// A product of `left` [rows, depth] and `right` [columns, depth]. Operands: the result, left, right, the bias,
+// and the residual, which is laid out like the result. Strides lead from one row to the next.
+struct MatrixJob {
+  steps::Loop<4> batch;
+  int64_t result_stride, left_stride, right_stride;
+  double alpha;
+  int rows, columns, depth;
+  Type type;
+  Activation activation;
+  bool has_bias, has_residual, right_is_constant;
+  // For a convolution, a row of `left` is the patch under a window, and left_stride leads from pixel to pixel.
+  bool windowed;
+  steps::WindowShape window;
+};
+
+// One way to cut a product into blocks.
+struct Tiling {
+  int rows, columns;
+  int splits;  // Blocks that share the depth of one tile.
+};
+
+// The tilings that suit a job, the likeliest to be fastest first.
+std::vector<Tiling> tilings(const Gpu& gpu, const MatrixJob& job);
+void multiply(const Gpu& gpu, const MatrixJob& job, const Tiling& tiling, const steps::Operands& operands,
+              Queue& queue);
+
+// Lays the taps along a window's last axis side by side as channels, padded with zeros to whole vectors.
+// Operands: the result [batch, depth, height, output width, groups, padded], the data.
+struct UnfoldJob {
+  steps::WindowShape window;  // With the channels of one group.
+  int64_t strides[5];         // Of the data: batch, channel, depth, height, width.
+  int groups, padded;
+  Type type;
+};
+
+constexpr int kWidestHead = 128;
+
+steps::Kernel make_kernel(const steps::ElementwiseJob& job);
+steps::Kernel make_kernel(const steps::GatherJob& job);
+steps::Kernel make_kernel(const steps::ReduceJob& job);
+steps::Kernel make_kernel(const steps::RowJob& job);
+steps::Kernel make_kernel(const steps::WindowJob& job);
+steps::Kernel make_kernel(const UnfoldJob& job);
+steps::Kernel make_kernel(const Gpu& gpu, const steps::AttentionJob& job);
+
+void activate_in_place(Queue& queue, void* data, int64_t count, Type type, Activation kind);
+
+// Within the device, or to or from pinned memory, where a kernel starts sooner than a copy engine.
+void copy_bytes(Queue& queue, void* to, const void* from, size_t size);
+
+// False if the library holds no code for the current device.
+bool has_kernels();
+
+}  // namespace ortmlx::cuda

@@ -145,7 +145,9 @@ def exported(name: str, precision: str = "fp32", exporter: str = "torchscript", 
 
 
 def pretrained_minilm(file: str = "onnx/model.onnx") -> Path:
-    """Return a file of Xenova/all-MiniLM-L6-v2, downloading it on first use."""
+    """Return a file of Xenova/all-MiniLM-L6-v2, downloading it unless the cache has a copy."""
+    if (copy := CACHE / "all-MiniLM-L6-v2" / file).exists():
+        return copy
     from huggingface_hub import hf_hub_download
 
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", file))

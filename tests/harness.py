@@ -199,13 +199,17 @@ def assert_close(actual, expected, roundings=1):
     np.testing.assert_allclose(actual.astype(f64), wanted, rtol=tolerance, atol=tolerance * typical)
 
 
-def check(graph, outputs, backend, expect=None, roundings=1):
+def check(graph, outputs, backend, expect=None, roundings=1, until_tuned=False):
     """Runs a graph until it is replayed, with new values each time. `expect` maps the inputs to the results."""
     model = graph.model(*outputs)
     ours = session(model, backend)
     theirs = reference(model) if expect is None else lambda feeds: [expect(*map(_widened, feeds.values()))]
     for seed in range(RUNS):
         feeds = graph.feeds(seed)
+        if until_tuned and seed == RUNS - 1 and backend["device"] == "gpu":
+            stale = graph.feeds()
+            for _ in range(RUNS_UNTIL_TUNED - RUNS):
+                run(ours, stale)
         for actual, expected in zip(run(ours, feeds), theirs(feeds), strict=True):
             assert_close(actual, expected, roundings)
 

@@ -2,7 +2,12 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstdlib>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "core/error.h"
 #include "core/type.h"
@@ -31,6 +36,16 @@ Bytes allocate_bytes(size_t size) {
   madvise(block, size, MADV_HUGEPAGE);
 #endif
   return {static_cast<std::byte*>(block), [size](std::byte* mapped) { munmap(mapped, size); }};
+}
+
+void note_freed_from_heap([[maybe_unused]] size_t size) {
+#ifdef __GLIBC__
+  constexpr size_t kWorthReturning = size_t{16} << 20;
+  static std::atomic<size_t> freed = 0;
+  if ((freed += size) < kWorthReturning) return;
+  freed = 0;
+  malloc_trim(0);
+#endif
 }
 
 }  // namespace ortmlx

@@ -28,6 +28,9 @@ Weight::Weight(Type type, Shape shape, const void* data)
   if (data != nullptr) std::memcpy(held_.get(), data, size());
 }
 
+Weight::Weight(Type type, Shape shape, Bytes bytes)
+    : type_(type), shape_(std::move(shape)), count_(element_count(shape_)), held_(std::move(bytes)), lent_(held_) {}
+
 Bytes Weight::bytes() {
   Bytes bytes = lent_.lock();
   if (!bytes) {

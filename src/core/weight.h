@@ -15,6 +15,8 @@ class Weight {
  public:
   // Copies `data`, or leaves the contents to be written through bytes() if it is null.
   Weight(Type type, Shape shape, const void* data = nullptr);
+  // Shares memory that nobody will write to again.
+  Weight(Type type, Shape shape, Bytes bytes);
 
   Type type() const { return type_; }
   const Shape& shape() const { return shape_; }

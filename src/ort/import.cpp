@@ -5,11 +5,30 @@
 namespace ortmlx::ort {
 namespace {
 
-WeightPtr copy_tensor(Ort::ConstValue tensor) {
+// The only way to take a reference to a value's memory is to put the value in a sequence.
+Bytes shared_memory(Ort::ConstValue tensor) {
+  const OrtValue* element = tensor;
+  OrtValue* sequence = nullptr;
+  Ort::ThrowOnError(Ort::GetApi().CreateValue(&element, 1, ONNX_TYPE_SEQUENCE, &sequence));
+  return {static_cast<std::byte*>(const_cast<void*>(tensor.GetTensorRawData())),
+          [sequence, size = tensor.GetTensorSizeInBytes()](std::byte*) {
+            Ort::GetApi().ReleaseValue(sequence);
+            note_freed_from_heap(size);
+          }};
+}
+
+// ONNX Runtime holds every initializer until all partitions are compiled, so copies would double the peak.
+WeightPtr to_weight(Ort::ConstValue tensor, bool may_share) {
+  constexpr size_t kSmallestShared = size_t{64} << 10U;
   const auto info = tensor.GetTensorTypeAndShapeInfo();
   const auto type = static_cast<Type>(info.GetElementType());
   if (size_of(type) == 0) return nullptr;
-  return std::make_shared<Weight>(type, to_shape(info.GetShape()), tensor.GetTensorRawData());
+  const void* data = tensor.GetTensorRawData();
+  const bool is_aligned = reinterpret_cast<uintptr_t>(data) % size_of(type) == 0;
+  if (may_share && is_aligned && tensor.GetTensorSizeInBytes() >= kSmallestShared) {
+    return std::make_shared<Weight>(type, to_shape(info.GetShape()), shared_memory(tensor));
+  }
+  return std::make_shared<Weight>(type, to_shape(info.GetShape()), data);
 }
 
 template <class T>
@@ -36,7 +55,7 @@ Attribute read(Ort::ConstOpAttr attribute) {
     case ORT_OP_ATTR_TENSOR: {
       Ort::Value tensor;
       Ort::ThrowOnError(attribute.GetTensorAttributeAsOrtValue(tensor));
-      const WeightPtr weight = copy_tensor(tensor.GetConst());
+      const WeightPtr weight = to_weight(tensor.GetConst(), /*may_share=*/false);
       return weight ? Attribute(weight) : Attribute();
     }
     default: return {};
@@ -89,7 +108,10 @@ class Importer {
     if (may_be_weight && value.IsConstantInitializer()) {
       Ort::ConstValue tensor;
       Ort::ThrowOnError(value.GetInitializer(tensor));
-      info.weight = copy_tensor(tensor);
+      // A mapped file could be rewritten under us.
+      Ort::ExternalInitializerInfo file(nullptr);
+      Ort::ThrowOnError(value.GetExternalInitializerInfo(file));
+      info.weight = to_weight(tensor, /*may_share=*/file == nullptr);
     }
     return entry->second;
   }

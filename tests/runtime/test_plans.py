@@ -1,0 +1,58 @@
+"""Plans follow every change of input, and serve several threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from harness import Graph, Random, assert_close, f32, f64, given, i64, session, weight
+
+
+@pytest.mark.parametrize("limit", [1, 2**30])
+def test_shapes_come_and_go(limit, backend):
+    g = Graph()
+    factor = weight((6, 5))
+    ours = session(g.model(g.MatMul(Random((1, 6)), factor)), backend | {"cache_limit_bytes": str(limit)})
+    rng = np.random.default_rng(0)
+    for rows in rng.integers(0, 6, 40):
+        x = rng.uniform(-1, 1, (rows, 6)).astype(f32)
+        assert_close(ours.run(None, {"v0": x})[0], x.astype(f64) @ factor)
+
+
+def test_values_that_steer_shapes_are_seen(backend):
+    g = Graph()
+    ours = session(g.model(g.Reshape(Random((12,)), g.Abs(given([3, 4], i64)))), backend)
+    x = np.arange(12, dtype=f32)
+    for shape in [(3, 4), (-2, 6), (3, 4), (12, 1)] * 3:
+        np.testing.assert_array_equal(ours.run(None, {"v0": np.array(shape), "v1": x})[0], x.reshape(np.abs(shape)))
+
+
+def test_threads_share_a_session(backend):
+    g = Graph()
+    factor = weight((64, 64))
+    sums = g.MatMul(Random((1, 64)), factor)
+    ours = session(g.model(sums, g.ArgMax(sums, axis=1)), backend)
+
+    def work(seed):
+        rng = np.random.default_rng(seed)
+        for rows in rng.integers(1, 4, 40):
+            x = rng.uniform(-1, 1, (rows, 64)).astype(f32)
+            y, best = ours.run(None, {"v0": x})
+            assert_close(y, x.astype(f64) @ factor)
+            np.testing.assert_array_equal(best[:, 0], y.argmax(1))
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(6)))
+
+
+def test_one_buffer_as_input_and_output(backend):
+    g = Graph()
+    output = g.Transpose(Random((40, 40)))
+    ours = session(g.model(output), backend)
+    x = g.feeds()["v0"]
+    expected = x.T.copy()
+    binding = ours.io_binding()
+    binding.bind_cpu_input("v0", x)
+    binding.bind_output(output, "cpu", 0, f32, x.shape, x.ctypes.data)
+    ours.run_with_iobinding(binding)
+    np.testing.assert_array_equal(x, expected)

@@ -1,0 +1,59 @@
+"""Whole stock exports, each as one partition, against ONNX Runtime's CPU provider."""
+
+import numpy as np
+import pytest
+
+import models
+from harness import RUNS, RUNS_UNTIL_TUNED, cpu_session, session
+
+SHAPES = [(1, 128), (3, 37), (2, 5)]
+QUICK = ["bert-tiny", "vit-tiny", "resnet18"]
+FULL = [pytest.param(name, marks=pytest.mark.full) for name in ("minilm", "bert", "vit", "resnet50", "mobilenetv3")]
+
+
+def results(ours, feeds, backend):
+    """The first run's output, and that of the last tier."""
+    outputs = [ours.run(None, feeds)[0] for _ in range(RUNS_UNTIL_TUNED if backend["device"] == "gpu" else 2)]
+    return [outputs[0], outputs[min(RUNS, len(outputs)) - 1], outputs[-1]]
+
+
+def assert_matches_in_fp32(path, name, backend):
+    ours, theirs = session(path, backend, optimise=True), cpu_session(path, optimise=True)
+    for batch, length in SHAPES:
+        feeds = models.feeds(name, batch, length)
+        expected = theirs.run(None, feeds)[0]
+        for actual in results(ours, feeds, backend):
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=2e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("exporter", models.EXPORTERS)
+@pytest.mark.parametrize("name", QUICK + FULL)
+def test_fp32(name, exporter, tuned):
+    assert_matches_in_fp32(models.exported(name, "fp32", exporter), name, tuned)
+
+
+@pytest.mark.parametrize("name", QUICK[:2])
+def test_fp32_on_every_back_end(name, backend):
+    assert_matches_in_fp32(models.exported(name), name, backend)
+
+
+def test_pretrained_minilm(tuned):
+    assert_matches_in_fp32(models.pretrained_minilm(), "minilm", tuned)
+
+
+@pytest.mark.parametrize("exporter", models.EXPORTERS)
+@pytest.mark.parametrize("name", QUICK + FULL)
+def test_fp16_is_within_twice_the_error_of_torch(name, exporter, tuned):
+    import torch
+
+    ours = session(models.exported(name, "fp16", exporter), tuned, optimise=True)
+    exact = cpu_session(models.exported(name), optimise=True)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    rival = models.torch_model(name, "fp16").to(device)
+    for batch, length in SHAPES[:2]:
+        feeds = models.feeds(name, batch, length, "fp16")
+        expected = exact.run(None, models.feeds(name, batch, length))[0]
+        with torch.no_grad():
+            theirs = rival(*(torch.from_numpy(value).to(device) for value in feeds.values())).cpu().numpy()
+        for actual in results(ours, feeds, tuned):
+            assert np.linalg.norm(actual - expected) <= 2 * np.linalg.norm(theirs - expected)

@@ -11,6 +11,8 @@ CONVOLUTIONS = [
     ((2, 6, 8, 7), (9, 2, 3, 3), {"group": 3}),
     ((2, 19, 9, 17), (19, 1, 3, 3), {"group": 19, "pads": [1, 1, 1, 1]}),
     ((1, 32, 14, 21), (32, 1, 5, 5), {"group": 32, "strides": [2, 2], "pads": [2, 2, 2, 2]}),
+    ((2, 5, 70, 150), (5, 1, 3, 4), {"group": 5, "strides": [2, 3], "dilations": [2, 2], "pads": [2, 7, 1, 0]}),
+    ((1, 3, 4000), (3, 1, 9), {"group": 3, "pads": [4, 4]}),
     ((1, 4, 9, 9), (8, 1, 3, 3), {"group": 4}),
     ((1, 4, 8, 9), (4, 4, 3, 4), {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
     ((1, 4, 8, 9), (4, 4, 3, 4), {"auto_pad": "SAME_LOWER", "strides": [2, 2]}),
@@ -39,6 +41,7 @@ POOLS = [
     ((1, 3, 6, 7), {"kernel_shape": [3, 2], "strides": [3, 2], "pads": [1, 0, 1, 1], "ceil_mode": 1}),
     ((1, 3, 9, 9), {"kernel_shape": [2, 3], "dilations": [2, 2], "pads": [1, 1, 0, 1]}),
     ((1, 3, 7, 8), {"kernel_shape": [2, 3], "strides": [2, 2], "auto_pad": "SAME_LOWER"}),
+    ((1, 2, 71, 139), {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1], "ceil_mode": 1}),
     ((2, 3, 30), {"kernel_shape": [4], "strides": [3]}),
     ((1, 2, 5, 6, 7), {"kernel_shape": [2, 3, 2], "pads": [1, 1, 0, 0, 1, 1]}),
 ]

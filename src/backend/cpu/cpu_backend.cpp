@@ -28,11 +28,17 @@ class CpuTarget final : public Target {
 
   int attention_alignment(Type, int, int) const override { return 1; }
 
+  // Narrow planes would leave most lanes of a vector idle.
+  bool prefers_planes(const WindowShape& shape) const override {
+    const bool is_flat = shape.input[0] == 1 && shape.output[0] == 1 && shape.kernel[0] == 1 && shape.pads_before[0] == 0;
+    return is_flat && shape.output[2] >= std::min(shape.channels, 24);
+  }
+
   Kernel kernel(const ElementwiseJob& job) override { return make_kernel(job); }
   Kernel kernel(const GatherJob& job) override { return make_kernel(job); }
   Kernel kernel(const ReduceJob& job) override { return make_kernel(job); }
   Kernel kernel(const RowJob& job) override { return make_kernel(job); }
-  Kernel kernel(const WindowJob& job) override { return make_kernel(job); }
+  Kernel kernel(const WindowJob& job) override { return job.is_planar ? make_planar_kernel(job) : make_kernel(job); }
   Kernel kernel(const AttentionJob& job) override { return make_kernel(job); }
 
   bool has_product(const array&) const override { return true; }

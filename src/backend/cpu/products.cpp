@@ -96,12 +96,16 @@ View schedule_product(Builder& builder, const array& node) {
   const Arrays& inputs = node.inputs();
   const int batch_rank = rank_of(inputs[1]) - 2;
   const View a = builder.with_contiguous_rows(builder.view(inputs[0]), Type::f32);
-  const View b = pack(builder, builder.view(inputs[1]), batch_rank);
+  const View& factor = builder.view(inputs[1]);
+  const bool is_read_in_place = !builder.is_constant(factor) && factor.type == Type::f32 &&
+                                factor.has_contiguous_rows() && factor.strides[batch_rank] != 0;
+  const View b = is_read_in_place ? factor : pack(builder, factor, batch_rank);
   const View result = builder.allocate(Type::f32, node.shape());
 
   MatrixJob job = job_with(epilogue, node.shape(-1), node.shape(-1), b.type);
   job.batch = make_loop<4>(node.shape(), axis_range(0, batch_rank), {result.strides, a.strides, b.strides});
   job.rows = make_loop<1>(node.shape(), axis_range(batch_rank, rank_of(node) - 1), {a.strides});
+  job.unpacked_stride = is_read_in_place ? b.strides[batch_rank] : 0;
   job.runs = {0};
   job.run_length = inputs[0].shape(-1);
   builder.emit({result, a, b, builder.dense(builder.view(epilogue.bias(inputs)), Type::f32),

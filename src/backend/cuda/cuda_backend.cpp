@@ -44,6 +44,8 @@ class CudaTarget final : public Target {
     return is_half(type) && fits ? length : 0;
   }
 
+  bool prefers_planes(const WindowShape&) const override { return false; }
+
   Kernel kernel(const ElementwiseJob& job) override { return make_kernel(job); }
   Kernel kernel(const GatherJob& job) override { return make_kernel(job); }
   Kernel kernel(const ReduceJob& job) override { return make_kernel(job); }

@@ -95,6 +95,7 @@ struct WindowJob {
   Kind kind;
   Type type;
   Activation activation;
+  bool is_planar;  // Instead the tensors are [batch, channels, height, width], and the weights [channels, taps].
 };
 
 // Operands: the result, Q, K, V, the mask. Rows are contiguous.

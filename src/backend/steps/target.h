@@ -29,6 +29,9 @@ class Target {
   // In elements: the multiple that attention's row strides and offsets must be. 0 if there is no kernel.
   virtual int attention_alignment(Type type, int depth, int width) const = 0;
 
+  // Whether a window over channels-first data should leave it so.
+  virtual bool prefers_planes(const WindowShape& shape) const = 0;
+
   virtual Kernel kernel(const ElementwiseJob& job) = 0;
   virtual Kernel kernel(const GatherJob& job) = 0;
   virtual Kernel kernel(const ReduceJob& job) = 0;

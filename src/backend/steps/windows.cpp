@@ -6,13 +6,19 @@ namespace {
 
 constexpr int kSpatialAxes = 3;
 
+WindowJob job_for(const Builder& builder, const array& node, const fused::Window& window, WindowJob::Kind kind) {
+  const WindowShape shape = window_shape(node, window);
+  const bool is_planar = builder.view(node.inputs()[0]).is_dense() && builder.target().prefers_planes(shape);
+  return {shape, kind, builder.target().storage(type_of(node)), Activation::none, is_planar};
+}
+
+Axes order_of(const WindowJob& job, const array& node) { return job.is_planar ? Axes{} : channels_last(rank_of(node)); }
+
 View pool(Builder& builder, const array& node) {
   const fused::Pool& spec = *fused::as<fused::Pool>(node);
-  const Type type = builder.target().storage(type_of(node));
-  const Axes order = channels_last(rank_of(node));
-  const View data = builder.dense(builder.view(node.inputs()[0]), type, order);
-  const View result = builder.allocate(type, node.shape(), order);
-  const WindowJob job{window_shape(node, spec.window), static_cast<WindowJob::Kind>(spec.kind), type, Activation::none};
+  const WindowJob job = job_for(builder, node, spec.window, static_cast<WindowJob::Kind>(spec.kind));
+  const View data = builder.dense(builder.view(node.inputs()[0]), job.type, order_of(job, node));
+  const View result = builder.allocate(job.type, node.shape(), order_of(job, node));
   builder.emit({result, data}, builder.target().kernel(job));
   return result;
 }
@@ -20,17 +26,17 @@ View pool(Builder& builder, const array& node) {
 View depthwise_conv(Builder& builder, const array& node) {
   const fused::Conv& spec = *fused::as<fused::Conv>(node);
   const Arrays& inputs = node.inputs();
-  const Type type = builder.target().storage(type_of(node));
-  const Axes order = channels_last(rank_of(node));
+  WindowJob job = job_for(builder, node, spec.window, WindowJob::Kind::depthwise);
+  job.activation = spec.epilogue.activation;
+  const Axes order = order_of(job, node);
   Axes taps_first = axis_range(1, rank_of(node));
   taps_first.push_back(0);
-  const View result = builder.allocate(type, node.shape(), order);
-  builder.emit({result, builder.dense(builder.view(inputs[0]), type, order),
-                builder.dense(builder.view(inputs[1]), type, taps_first),
-                builder.dense(builder.view(spec.epilogue.bias(inputs)), type),
-                builder.dense(builder.view(spec.epilogue.residual(inputs)), type, order)},
-               builder.target().kernel(WindowJob{window_shape(node, spec.window), WindowJob::Kind::depthwise, type,
-                                                 spec.epilogue.activation}));
+  const View result = builder.allocate(job.type, node.shape(), order);
+  builder.emit({result, builder.dense(builder.view(inputs[0]), job.type, order),
+                builder.dense(builder.view(inputs[1]), job.type, job.is_planar ? Axes{} : taps_first),
+                builder.dense(builder.view(spec.epilogue.bias(inputs)), job.type),
+                builder.dense(builder.view(spec.epilogue.residual(inputs)), job.type, order)},
+               builder.target().kernel(job));
   return result;
 }
 

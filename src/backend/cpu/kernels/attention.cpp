@@ -81,15 +81,9 @@ class Worker {
       if (count < width) std::fill_n(panel, int64_t{width} * job_.depth, 0.0F);
       transpose(panel, width, row(Job::kKeys, key), job_.row_strides[Job::kKeys], count, job_.depth);
     }
-    float* to = values_;
     for (int column = 0; column < job_.width; column += kPanel) {
-      for (int key = 0; key < job_.keys; ++key) {
-        const float* from = row(Job::kValues, key) + column;
-        for_each_vector(std::min(kPanel, job_.width - column), [&](int64_t i, int64_t n) ORTMLX_INLINED {
-          hn::StoreU(load(kFloats, from + i, n), kFloats, to);
-          to += kLanes;
-        });
-      }
+      pack_panel(values_ + int64_t{column} * job_.keys, row(Job::kValues, 0) + column, job_.row_strides[Job::kValues],
+                 job_.keys, std::min(kPanel, job_.width - column));
     }
   }
 

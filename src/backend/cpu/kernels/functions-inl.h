@@ -69,9 +69,11 @@ HWY_INLINE Floats expm1(Floats x) {
   return hn::IfThenElse(hn::Abs(x) < splat(0.3F), series, exp(x) - splat(1));
 }
 
+// A minimax fit up to 9, where float32 reaches 1.
 HWY_INLINE Floats tanh(Floats x) {
-  const Floats drop = expm1(splat(-2) * hn::Abs(x));
-  return hn::CopySign(drop / (drop + splat(2)), x);
+  const Floats square = x * x;
+  const Floats ratio = x * polynomial(square, 1.0F, 0.133839803F, 0.00349899616F, 2.06612641e-05F, 1.34198244e-08F) / polynomial(square, 1.0F, 0.467173018F, 0.0258902067F, 0.000329103852F, 7.80473031e-07F);
+  return hn::CopySignToAbs(hn::IfThenElse(square > splat(81), splat(1), at_most(hn::Abs(ratio), 1)), x);
 }
 
 inline BlockFunction vector_function(Opcode opcode) {

@@ -23,9 +23,11 @@ void gather_chunks(const GatherJob& job, const Operands& operands, int64_t first
   for (int k = 0; k < job.index_count; ++k) index_varies |= loop.inner_stride(k + 2) != 0;
 
   for (int64_t chunk = first; chunk < last; ++chunk) {
-    const int64_t start = chunk % chunks_per_row * kChunk;
+    const int64_t row = chunks_per_row == 1 ? chunk : chunk / chunks_per_row;
+    const int64_t start = (chunk - row * chunks_per_row) * kChunk;
     const auto count = static_cast<int>(std::min(kChunk, loop.inner_size() - start));
-    const auto at = loop.at(chunk / chunks_per_row * loop.inner_size() + start);
+    auto at = loop.at(row, loop.rank - 1);
+    for (int k = 0; k < job.index_count + 2; ++k) at.of[k] += start * loop.inner_stride(k);
     T* HWY_RESTRICT to = operands.get<T>(0) + at.of[0];
     const T* from = operands.get<T>(1) + at.of[1];
     const int64_t stride = loop.inner_stride(1);
@@ -39,8 +41,8 @@ void gather_chunks(const GatherJob& job, const Operands& operands, int64_t first
       return sum;
     };
     if (!index_varies) {
-      const T* row = gather_block(to, from + offset(0), 0, stride, 1, count);
-      if (row != to) std::memcpy(to, row, count * sizeof(T));
+      const T* source = gather_block(to, from + offset(0), 0, stride, 1, count);
+      if (source != to) std::memcpy(to, source, count * sizeof(T));
     } else if (job.index_count == 1) {
       for (int i = 0; i < count; ++i) to[i] = from[i * stride + chosen(0, i)];
     } else {

@@ -21,6 +21,7 @@ struct MatrixJob {
   int columns;
   int64_t result_stride;
   Type factor_type;
+  int64_t unpacked_stride;  // If not 0, the right factor is float32 rows this far apart, and is packed on the fly.
   float alpha;
   Activation activation;
 };
@@ -47,6 +48,7 @@ steps::Kernel make_kernel(const steps::GatherJob& job);
 steps::Kernel make_kernel(const steps::ReduceJob& job);
 steps::Kernel make_kernel(const steps::RowJob& job);
 steps::Kernel make_kernel(const steps::WindowJob& job);
+steps::Kernel make_planar_kernel(const steps::WindowJob& job);
 steps::Kernel make_kernel(const steps::AttentionJob& job);
 steps::Kernel make_kernel(const MatrixJob& job);
 steps::Kernel make_kernel(const ExactProductJob& job);

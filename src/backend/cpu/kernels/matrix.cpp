@@ -34,7 +34,7 @@ class Multiplier {
       }
     }
     // When the whole right factor stays in cache, short blocks write the result in order and share out well.
-    const bool stays_cached = depth_ * job.columns * sizeof(float) <= 2 * kSliceBytes;
+    const bool stays_cached = job.unpacked_stride == 0 && depth_ * job.columns * sizeof(float) <= 2 * kSliceBytes;
     const int64_t longest = stays_cached ? 8 * kTileRows : kMaxBlockRows;
     block_rows_ = round_up<int64_t>(ceil_div(job.rows.count, ceil_div(job.rows.count, longest)), kTileRows);
     blocks_ = ceil_div(job.rows.count, block_rows_);
@@ -67,6 +67,12 @@ class Multiplier {
     return wide;
   }
 
+  const float* packed(const float* corner, int depth, int columns) const {
+    float* slice = thread_scratch(size_t{kMaxDepth} * kPanel);
+    pack_panel(slice, corner, job_.unpacked_stride, depth, columns);
+    return slice;
+  }
+
   void run_block(const Operands& operands, int64_t block, int first_panel, int last_panel) const {
     const auto at = job_.batch.at(block / blocks_);
     const int64_t first_row = block % blocks_ * block_rows_;
@@ -92,7 +98,8 @@ class Multiplier {
         tile.run_length = slice.length;
         tile.continues = &slice != &slices_.front();
         tile.finishes = &slice == &slices_.back();
-        tile.panel = as_floats(factor, depth * width);
+        tile.panel = job_.unpacked_stride == 0 ? as_floats(factor, depth * width)
+            : packed(operands.get<float>(2) + at.of[2] + slice.start * job_.unpacked_stride + column, slice.length, tile.columns);
         factor += depth * width * element_size;
         tile.prefetch = reinterpret_cast<uintptr_t>(factor);
         tile.prefetch_step =

@@ -87,6 +87,16 @@ inline void multiply(const Tile& tile, int rows) {
   kKernels[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes](tile);
 }
 
+// Copies rows that lie `stride` apart into a panel.
+HWY_INLINE void pack_panel(float* panel, const float* from, int64_t stride, int depth, int columns) {
+  for (int row = 0; row < depth; ++row, from += stride) {
+    for_each_vector(columns, [&](int64_t i, int64_t n) ORTMLX_INLINED {
+      hn::StoreU(load(kFloats, from + i, n), kFloats, panel);
+      panel += kLanes;
+    });
+  }
+}
+
 // The height of the next tile. Two middling tiles run faster than a full one and a thin one.
 HWY_INLINE int next_tile_rows(int64_t remaining) {
   return static_cast<int>(remaining <= kTileRows ? remaining

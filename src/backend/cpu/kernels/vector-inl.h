@@ -57,6 +57,7 @@ HWY_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
 // Unlike Min and Max, these keep a NaN on every instruction set.
 HWY_INLINE Floats at_least(Floats x, float low) { return hn::IfThenElse(x < splat(low), splat(low), x); }
 HWY_INLINE Floats at_most(Floats x, float high) { return hn::IfThenElse(x > splat(high), splat(high), x); }
+HWY_INLINE Floats greater_or_nan(Floats a, Floats b) { return hn::IfThenElse(hn::Or(a > b, hn::IsNaN(a)), a, b); }
 
 // 2^(whole + fraction), for whole in [-152, 130] and |fraction| <= 0.5. A minimax fit, to 2e-9.
 HWY_INLINE Floats exp2_parts(Floats whole, Floats fraction) {
@@ -211,7 +212,12 @@ const T* gather_block(T* block, const T* from, int64_t row_stride, int64_t strid
     } else if (stride == -1) {
       for (int i = 0; i < columns; ++i) to[i] = source[-i];
     } else if (stride == 2) {
-      for (int64_t i = 0; i < columns; ++i) to[i] = source[2 * i];
+      for_each_vector<hn::MaxLanes(tag)>(columns, [&](int64_t i, int64_t n) ORTMLX_INLINED {
+        constexpr int64_t kStep = hn::MaxLanes(tag);
+        const auto low = load(tag, source + 2 * i, 2 * n - 1);
+        const auto high = 2 * n - 1 > kStep ? load(tag, source + 2 * i + kStep, 2 * n - 1 - kStep) : low;
+        store(tag, hn::ConcatEven(tag, high, low), to + i, n);
+      });
     } else {
       for (int i = 0; i < columns; ++i) to[i] = source[i * stride];
     }

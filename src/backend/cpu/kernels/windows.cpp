@@ -72,7 +72,7 @@ class Row {
             for (int i = 0; i < kCount; ++i) {
               const Floats value = load(kFloats, from + i * next_window, n);
               totals[i] = kKind == Kind::max
-                              ? hn::IfThenElse(hn::Or(value > totals[i], hn::IsNaN(value)), value, totals[i])
+                              ? greater_or_nan(value, totals[i])
                               : hn::MulAdd(value, weight, totals[i]);
             }
           }

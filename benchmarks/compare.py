@@ -105,7 +105,9 @@ def measure(expected: np.ndarray, serving: bool) -> Figures:
         raise RuntimeError(f"the output is off by {figures['error']:.1e} of its scale")
 
     figures["steady ms"] = float(np.median(times_for(SECONDS[device], run, inputs)))
-    figures["host MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
+    figures["host MB"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2 ** (
+        20 if sys.platform == "darwin" else 10
+    )
     if device == "gpu":
         figures["device MB"] = device_megabytes() - idle_memory
     if isinstance(_peer, peers.CompiledTorch):
@@ -118,7 +120,9 @@ def measure(expected: np.ndarray, serving: bool) -> Figures:
     return figures
 
 
-def compare(cases: list[Case], names: list[str], device: str, jobs: int, serving: bool) -> dict[str, dict[str, Figures]]:
+def compare(
+    cases: list[Case], names: list[str], device: str, jobs: int, serving: bool
+) -> dict[str, dict[str, Figures]]:
     """Prepare `jobs` processes at once, but time each one while the others wait."""
     with ProcessPoolExecutor(jobs, SPAWN) as pool:
         files = {(case.model, precision) for case in cases for precision in ("fp32", case.precision)}

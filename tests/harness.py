@@ -2,9 +2,7 @@
 
 import ctypes
 import os
-import sys
 from dataclasses import dataclass
-from importlib import metadata
 
 import ml_dtypes
 import numpy as np
@@ -14,7 +12,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
-from onnxruntime_ep_mlx import EP_NAME
+from onnxruntime_ep_mlx import EP_NAME, default_device
 
 f16, bf16, f32, f64 = (np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
 i8, i16, i32, i64, u8, u16, u32, u64 = (np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
@@ -29,7 +27,7 @@ TOLERANCE = {f16: 2e-3, bf16: 1.6e-2, f32: 1e-5, f64: 1e-12}
 RUNS = 4
 RUNS_UNTIL_TUNED = 34
 
-HAS_GPU = sys.platform == "darwin" or any(metadata.distributions(name="mlx-cuda-13"))
+HAS_GPU = default_device() == "gpu"
 BACKENDS = {
     name: {"device": name[:3], "backend": "plain" if "plain" in name else "tuned"}
     for name in os.environ.get("ORTMLX_BACKENDS", "cpu,cpu-plain" + ",gpu,gpu-plain" * HAS_GPU).split(",")
@@ -67,7 +65,8 @@ class Given:
 
 
 def given(values, dtype=f32):
-    return Given(np.array(values, dtype))
+    with np.errstate(over="ignore"):
+        return Given(np.array(values, dtype))
 
 
 def weight(shape, dtype=f32, low=-1, high=1):

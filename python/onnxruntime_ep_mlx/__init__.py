@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __all__ = [
     "EP_NAME",
     "append_to_session_options",
+    "default_device",
     "ep_name",
     "get_ep_name",
     "get_ep_names",
@@ -52,6 +53,11 @@ def library_path() -> str:
     """Return the path of the plugin library, having checked that it can be loaded."""
     load_mlx()
     return str(plugin_path())
+
+
+def default_device() -> str:
+    """Return what the option device=auto stands for in this installation: "gpu" or "cpu"."""
+    return "cpu" if load_mlx() == "mlx-cpu" else "gpu"
 
 
 get_ep_name = ep_name

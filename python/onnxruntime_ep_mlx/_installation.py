@@ -34,8 +34,8 @@ def plugin_path() -> Path:
 
 
 @functools.cache
-def load_mlx() -> None:
-    """Load MLX from wherever pip put it, so that the plugin finds it."""
+def load_mlx() -> str:
+    """Load MLX from wherever pip put it, so that the plugin finds it. Return its distribution's name."""
     found = {name: dist for name in _MLX_BACKENDS if (dist := _installed(name))}
     if _installed(_RUST_DISTRIBUTION):
         problem = f"{_RUST_DISTRIBUTION} is installed under the same import name"
@@ -59,3 +59,4 @@ def load_mlx() -> None:
             problem = "No NVIDIA driver was found. Install driver 580 or newer, or switch to the CPU"
             raise _repair(problem, [name], "[cpu]") from error
         raise _repair(f"MLX does not load: {error}", [name], extra) from error
+    return name

@@ -3,7 +3,21 @@
 import numpy as np
 import pytest
 
-from harness import RUNS_UNTIL_TUNED, Graph, Random, assert_close, bf16, check, f16, f32, f64, given, i64, session, weight
+from harness import (
+    RUNS_UNTIL_TUNED,
+    Graph,
+    Random,
+    assert_close,
+    bf16,
+    check,
+    f16,
+    f32,
+    f64,
+    given,
+    i64,
+    session,
+    weight,
+)
 
 SINGLE_AND_HALF = pytest.mark.parametrize("dtype", [f32, f16, bf16], ids=str)
 
@@ -52,12 +66,16 @@ def test_convolution_with_epilogue(x, w, attributes, dtype, tuned):
     g = Graph(22)
     limit = np.prod(w[1:]) ** -0.5
     data = g.value(Random(x, dtype))
-    skip, sums = (g.Conv(data, weight(w, dtype, -limit, top), weight(w[:1], dtype), **attributes) for top in (limit, limit * 0.99))
+    skip, sums = (
+        g.Conv(data, weight(w, dtype, -limit, top), weight(w[:1], dtype), **attributes) for top in (limit, limit * 0.99)
+    )
     check(g, [g.Relu(g.Add(sums, skip))], tuned, roundings=4, until_tuned=True)
 
 
 def attention(g, dtype, batch, heads, queries, keys, depth, width, mask):
-    q, k, v = (Random((batch, heads, *shape), dtype, -1, 1) for shape in ((queries, depth), (keys, depth), (keys, width)))
+    q, k, v = (
+        Random((batch, heads, *shape), dtype, -1, 1) for shape in ((queries, depth), (keys, depth), (keys, width))
+    )
     scores = g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), np.array(0.25, dtype))
     return g.MatMul(g.Softmax(scores if mask is None else g.Add(scores, mask)), v)
 
@@ -89,7 +107,12 @@ def test_attention_with_leading_keys_masked_out(dtype, tuned):
 def test_rows(shape, dtype, tuned):
     g = Graph()
     x = g.value(Random(shape, dtype, 5, 8))
-    check(g, [g.Softmax(x), g.LayerNormalization(x, weight(shape[1:], dtype), weight(shape[1:], dtype))], tuned, roundings=4)
+    check(
+        g,
+        [g.Softmax(x), g.LayerNormalization(x, weight(shape[1:], dtype), weight(shape[1:], dtype))],
+        tuned,
+        roundings=4,
+    )
 
 
 @pytest.mark.parametrize("dtype", [f32, f16, i64], ids=str)

@@ -47,7 +47,12 @@ def test_elementwise_chains(tuned, data, shape, dtype):
     agree(g, *values[-1], tuned, roundings=0)
 
 
-@given(data=st.data(), shape=SHAPES, dtype=st.sampled_from([f32, f64, i32, i64]), kind=st.sampled_from(["Sum", "Max", "Min"]))
+@given(
+    data=st.data(),
+    shape=SHAPES,
+    dtype=st.sampled_from([f32, f64, i32, i64]),
+    kind=st.sampled_from(["Sum", "Max", "Min"]),
+)
 def test_reductions(tuned, data, shape, dtype, kind):
     g = Graph()
     name, x = strided(data, g, shape, dtype, low=1)

@@ -30,7 +30,8 @@ class CpuTarget final : public Target {
 
   // Narrow planes would leave most lanes of a vector idle.
   bool prefers_planes(const WindowShape& shape) const override {
-    const bool is_flat = shape.input[0] == 1 && shape.output[0] == 1 && shape.kernel[0] == 1 && shape.pads_before[0] == 0;
+    const bool is_flat =
+        shape.input[0] == 1 && shape.output[0] == 1 && shape.kernel[0] == 1 && shape.pads_before[0] == 0;
     return is_flat && shape.output[2] >= std::min(shape.channels, 24);
   }
 

@@ -54,8 +54,9 @@ class Problem {
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{Queue::kWorkspaceBytes});
     // Partial sums must not be rounded to half precision.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
-    for (const auto attribute : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-                                 CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    for (const auto attribute :
+         {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+          CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
       prefer(attribute, alignment_of(operands));
     }
     std::vector<cublasLtMatmulHeuristicResult_t> found(most);
@@ -73,9 +74,9 @@ class Problem {
     const auto factor = [&](int i) { return is_double() ? static_cast<const void*>(&doubles[i]) : &singles[i]; };
     queue.call([&] {
       check(cublasLtMatmul(library_, description(operands).get(), factor(0), operands.at[2], right_.get(),
-                           operands.at[1], left_.get(), factor(1), operands.at[job_.has_residual ? 4 : 0], result_.get(),
-                           operands.at[0], result_.get(), &algorithm, queue.workspace(), Queue::kWorkspaceBytes,
-                           queue.stream()));
+                           operands.at[1], left_.get(), factor(1), operands.at[job_.has_residual ? 4 : 0],
+                           result_.get(), operands.at[0], result_.get(), &algorithm, queue.workspace(),
+                           Queue::kWorkspaceBytes, queue.stream()));
     });
   }
 
@@ -90,8 +91,10 @@ class Problem {
     cublasLtMatrixLayout_t raw = nullptr;
     check(cublasLtMatrixLayoutCreate(&raw, type, length, count, count == 1 ? length : stride));
     Matrix layout(raw);
-    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(job_.batch.count));
-    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, job_.batch.strides[operand][0]);
+    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<int32_t>(job_.batch.count));
+    set(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
+        job_.batch.strides[operand][0]);
     return layout;
   }
 
@@ -103,7 +106,8 @@ class Problem {
     set(cublasLtMatmulDescSetAttribute, result, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
     if (job_.has_bias) {
       set(cublasLtMatmulDescSetAttribute, result, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-      set(cublasLtMatmulDescSetAttribute, result, CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(operands.at[3]));
+      set(cublasLtMatmulDescSetAttribute, result, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+          static_cast<const void*>(operands.at[3]));
     }
     return result;
   }

@@ -34,7 +34,9 @@ class Chunks {
       : side_(side), step_(round_up(std::max(kSmallestChunk, ceil_div(side.size(), most)), kAlignment)) {}
 
   size_t count() const { return ceil_div(side_.size(), step_); }
-  Range operator[](size_t i) const { return {side_.begin + i * step_, std::min(side_.begin + (i + 1) * step_, side_.end)}; }
+  Range operator[](size_t i) const {
+    return {side_.begin + i * step_, std::min(side_.begin + (i + 1) * step_, side_.end)};
+  }
 
  private:
   const Layout::Side& side_;
@@ -116,7 +118,9 @@ std::vector<void*> Context::bases(const Layout& layout) const {
 
 void Context::send(const Layout& layout, const Invocation& invocation) {
   const Layout::Side& side = layout.inputs;
-  const auto source = [&](size_t i, size_t offset) { return static_cast<const std::byte*>(invocation.inputs[i]) + offset; };
+  const auto source = [&](size_t i, size_t offset) {
+    return static_cast<const std::byte*>(invocation.inputs[i]) + offset;
+  };
   const auto stage = [&](Range range) {
     for_each_part(side, range, [&](size_t i, size_t offset, Range part) {
       std::memcpy(staging_.get() + part.begin, source(i, offset), part.size());
@@ -179,7 +183,8 @@ void Context::receive(const Layout& layout, const Invocation& invocation) {
       return status;
     });
   } else {
-    for_each_part(side, {side.begin, side.end}, [&](size_t i, size_t offset, Range part) { download(target(i, offset), part); });
+    for_each_part(side, {side.begin, side.end},
+                  [&](size_t i, size_t offset, Range part) { download(target(i, offset), part); });
     check(cudaStreamSynchronize(stream_.get()));
   }
 }

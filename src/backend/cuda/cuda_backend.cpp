@@ -35,7 +35,8 @@ class CudaTarget final : public Target {
   int reduction_parts(const ReduceJob& job) const override {
     const int64_t terms_per_part = job.along_kept ? 512 : 8192;
     const int64_t blocks = ceil_div<int64_t>(job.kept.count, job.along_kept ? 16 : 1);
-    return static_cast<int>(std::max<int64_t>(std::min(job.reduced.count / terms_per_part, 8 * int64_t{gpu_.multiprocessors} / blocks), 1));
+    return static_cast<int>(
+        std::max<int64_t>(std::min(job.reduced.count / terms_per_part, 8 * int64_t{gpu_.multiprocessors} / blocks), 1));
   }
 
   int attention_alignment(Type type, int depth, int width) const override {

@@ -11,7 +11,8 @@ constexpr size_t kGraphBytesPerStep = 8192;
 
 }  // namespace
 
-CudaExecutable::CudaExecutable(steps::Schedule schedule, bool recordable, const Gpu& gpu, ContextPool<Context>& contexts)
+CudaExecutable::CudaExecutable(steps::Schedule schedule, bool recordable, const Gpu& gpu,
+                               ContextPool<Context>& contexts)
     : schedule_(std::move(schedule)), layout_(schedule_), recordable_(recordable), gpu_(gpu), contexts_(contexts) {}
 
 size_t CudaExecutable::own_bytes() const { return schedule_.own_bytes() + schedule_.steps.size() * kGraphBytesPerStep; }

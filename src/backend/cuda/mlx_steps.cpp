@@ -27,7 +27,8 @@ class DeviceStep {
 
   void run(const steps::Operands& operands, Queue& queue) {
     const MlxGraph& recorded = graph_for(queue.stream());
-    for (size_t i = output_count_; i < sizes_.size(); ++i) copy_bytes(queue, recorded.operands[i], operands.at[i], sizes_[i]);
+    for (size_t i = output_count_; i < sizes_.size(); ++i)
+      copy_bytes(queue, recorded.operands[i], operands.at[i], sizes_[i]);
     queue.add(recorded.graph, recorded.instance);
     for (size_t i = 0; i < output_count_; ++i) copy_bytes(queue, operands.at[i], recorded.operands[i], sizes_[i]);
   }

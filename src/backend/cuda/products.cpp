@@ -52,7 +52,8 @@ View unfolded(Builder& builder, const View& x, WindowShape& window, int groups) 
       to_shape(std::array{round_up<int64_t>(int64_t{window.kernel[2]} * window.channels, vector_length(x.type))})[0];
   UnfoldJob job{window, {x.strides[0], x.strides[1]}, groups, padded, x.type};
   std::copy_backward(x.strides.begin() + 2, x.strides.end(), std::end(job.strides));
-  View result = builder.allocate(x.type, {window.batch, window.input[0], window.input[1], window.output[2], groups, padded});
+  View result =
+      builder.allocate(x.type, {window.batch, window.input[0], window.input[1], window.output[2], groups, padded});
   builder.emit({result, x}, make_kernel(job));
   window.channels = padded;
   window.input[2] = window.output[2];
@@ -135,7 +136,8 @@ View schedule_conv(const Gpu& gpu, Builder& builder, const array& node) {
   job.result_stride = node.shape(1);
   job.left_stride = int64_t{window.channels} * groups;
   job.right_stride = job.depth;
-  job.batch = make_loop<4>({groups}, {0}, {{job.columns}, {window.channels}, {job.columns * job.right_stride}, {job.columns}});
+  job.batch =
+      make_loop<4>({groups}, {0}, {{job.columns}, {window.channels}, {job.columns * job.right_stride}, {job.columns}});
   job.windowed = !reads_each_pixel_alone(window);
   job.window = window;
   builder.emit({result, x, weights, builder.dense(builder.view(epilogue.bias(inputs)), type),

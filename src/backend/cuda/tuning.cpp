@@ -90,11 +90,17 @@ Launcher fastest(const Gpu& gpu, const MatrixJob& job, const Operands& operands,
   times.reserve(candidates.size());
   for (const Launcher& candidate : candidates) times.push_back(milliseconds(candidate, repeats, operands, queue));
   const auto best = std::ranges::min_element(times) - times.begin();
-  if (getenv("DEV_TUNE")) { //DEV
-    auto all = tilings(gpu, job); std::string s = text(job.batch.count, "x", job.rows, "x", job.columns, "x", job.depth, job.windowed ? "w" : "", " a", int(job.activation), " r", job.has_residual, ":"); //DEV
-    for (size_t i = 0; i < times.size(); ++i) s += text(" ", i == size_t(best) ? "*" : "", i < std::min(all.size(), kTilingsTimed) ? text(all[i].rows, "x", all[i].columns, "/", all[i].splits) : "blas", "=", int(times[i] * 1e4 / repeats) / 10.0); //DEV
-    fprintf(stderr, "%s\n", s.c_str()); //DEV
-  } //DEV
+  if (getenv("DEV_TUNE")) {  // DEV
+    auto all = tilings(gpu, job);
+    std::string s = text(job.batch.count, "x", job.rows, "x", job.columns, "x", job.depth, job.windowed ? "w" : "",
+                         " a", int(job.activation), " r", job.has_residual, ":");  // DEV
+    for (size_t i = 0; i < times.size(); ++i)
+      s += text(
+          " ", i == size_t(best) ? "*" : "",
+          i < std::min(all.size(), kTilingsTimed) ? text(all[i].rows, "x", all[i].columns, "/", all[i].splits) : "blas",
+          "=", int(times[i] * 1e4 / repeats) / 10.0);  // DEV
+    fprintf(stderr, "%s\n", s.c_str());                // DEV
+  }  // DEV
   return candidates[best];
 }
 

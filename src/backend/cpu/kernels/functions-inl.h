@@ -72,7 +72,8 @@ HWY_INLINE Floats expm1(Floats x) {
 // A minimax fit up to 9, where float32 reaches 1.
 HWY_INLINE Floats tanh(Floats x) {
   const Floats square = x * x;
-  const Floats ratio = x * polynomial(square, 1.0F, 0.133839803F, 0.00349899616F, 2.06612641e-05F, 1.34198244e-08F) / polynomial(square, 1.0F, 0.467173018F, 0.0258902067F, 0.000329103852F, 7.80473031e-07F);
+  const Floats ratio = x * polynomial(square, 1.0F, 0.133839803F, 0.00349899616F, 2.06612641e-05F, 1.34198244e-08F) /
+                       polynomial(square, 1.0F, 0.467173018F, 0.0258902067F, 0.000329103852F, 7.80473031e-07F);
   return hn::CopySignToAbs(hn::IfThenElse(square > splat(81), splat(1), at_most(hn::Abs(ratio), 1)), x);
 }
 

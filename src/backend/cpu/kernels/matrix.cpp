@@ -98,8 +98,10 @@ class Multiplier {
         tile.run_length = slice.length;
         tile.continues = &slice != &slices_.front();
         tile.finishes = &slice == &slices_.back();
-        tile.panel = job_.unpacked_stride == 0 ? as_floats(factor, depth * width)
-            : packed(operands.get<float>(2) + at.of[2] + slice.start * job_.unpacked_stride + column, slice.length, tile.columns);
+        tile.panel = job_.unpacked_stride == 0
+                         ? as_floats(factor, depth * width)
+                         : packed(operands.get<float>(2) + at.of[2] + slice.start * job_.unpacked_stride + column,
+                                  slice.length, tile.columns);
         factor += depth * width * element_size;
         tile.prefetch = reinterpret_cast<uintptr_t>(factor);
         tile.prefetch_step =

@@ -33,7 +33,8 @@ class Slider {
     for (int64_t h = 0; h < shape.kernel[1]; ++h) {
       for (int64_t w = 0; w < shape.kernel[2]; ++w) {
         const int64_t x = w * shape.dilations[2];
-        taps_.push_back((h * shape.dilations[1] * phases_ + x % shape.strides[2]) * phase_length_ + x / shape.strides[2]);
+        taps_.push_back((h * shape.dilations[1] * phases_ + x % shape.strides[2]) * phase_length_ +
+                        x / shape.strides[2]);
       }
     }
     for (int x = 0; x < width_ && is_mean(); ++x) tap_counts_.push_back(tap_count(2, x));
@@ -74,7 +75,8 @@ class Slider {
       const int64_t origin = phase - shape.pads_before[2];
       const int64_t begin = ceil_div<int64_t>(std::max<int64_t>(-origin, 0), stride);
       const int64_t count = std::min(ceil_div<int64_t>(shape.input[2] - origin, stride), phase_length_) - begin;
-      for (int64_t y = std::max<int64_t>(top, 0); y < std::min<int64_t>(top + lines, shape.input[1]) && count > 0; ++y) {
+      for (int64_t y = std::max<int64_t>(top, 0); y < std::min<int64_t>(top + lines, shape.input[1]) && count > 0;
+           ++y) {
         float* to = band + (y - top) * line_length + phase * phase_length_ + begin;
         const float* from = plane + y * shape.input[2] + origin + begin * stride;
         from = gather_block(to, from, 0, stride, 1, static_cast<int>(count));
@@ -94,7 +96,8 @@ class Slider {
     const float* band = spread(operands.get<float>(1) + plane * shape.input[1] * shape.input[2], first_row, rows);
     const float* weights = kKind == Kind::depthwise ? operands.get<float>(2) + channel * taps_.size() : nullptr;
     const float* residual = operands.get<float>(4);
-    const float start = operands.at[3] != nullptr ? operands.get<float>(3)[channel] : (kKind == Kind::max ? -INFINITY : 0);
+    const float start =
+        operands.at[3] != nullptr ? operands.get<float>(3)[channel] : (kKind == Kind::max ? -INFINITY : 0);
     const int64_t corner = (plane * shape.output[1] + first_row) * width_;
     float* results = operands.get<float>(0);
 

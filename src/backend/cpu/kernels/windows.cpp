@@ -71,9 +71,7 @@ class Row {
             HWY_UNROLL(8)
             for (int i = 0; i < kCount; ++i) {
               const Floats value = load(kFloats, from + i * next_window, n);
-              totals[i] = kKind == Kind::max
-                              ? greater_or_nan(value, totals[i])
-                              : hn::MulAdd(value, weight, totals[i]);
+              totals[i] = kKind == Kind::max ? greater_or_nan(value, totals[i]) : hn::MulAdd(value, weight, totals[i]);
             }
           }
         }

@@ -76,7 +76,8 @@ ORTMLX_DEVICE Pack<To, kCount> converted(const Pack<From, kCount>& from) {
 // The half types have copy constructors that would split one wide access into many.
 template <class P>
 ORTMLX_DEVICE void move_pack(void* to, const void* from) {
-  using Bits = Pack<std::conditional_t<sizeof(P) % 4 == 0, uint32_t, uint8_t>, sizeof(P) / (sizeof(P) % 4 == 0 ? 4 : 1)>;
+  using Bits =
+      Pack<std::conditional_t<sizeof(P) % 4 == 0, uint32_t, uint8_t>, sizeof(P) / (sizeof(P) % 4 == 0 ? 4 : 1)>;
   *static_cast<Bits*>(to) = *static_cast<const Bits*>(from);
 }
 

@@ -113,7 +113,8 @@ class Interpreter {
         write(in.result, converted<T>(load<kLanes>(from, count_, plan_.lane_strides[operand])));
       });
     } else if (in.opcode == Opcode::narrow) {
-      with_storage(in.type, [&]<class S, class T>(S, T) { write(in.result, converted<T>(converted<S>(read<T>(in.a)))); });
+      with_storage(in.type,
+                   [&]<class S, class T>(S, T) { write(in.result, converted<T>(converted<S>(read<T>(in.a)))); });
     } else {
       in_domain(in.domain, [&]<class T>(T) { compute<T>(in); });
     }
@@ -128,7 +129,8 @@ class Interpreter {
 #pragma unroll
         for (T& value : y.at) memcpy(&value, &in.immediate, sizeof value);
         return write(in.result, y);
-      case Opcode::convert: return in_domain(in.type, [&]<class U>(U) { write(in.result, converted<T>(read<U>(in.a))); });
+      case Opcode::convert:
+        return in_domain(in.type, [&]<class U>(U) { write(in.result, converted<T>(read<U>(in.a))); });
       case Opcode::select:
 #pragma unroll
         for (int i = 0; i < kLanes; ++i) y.at[i] = lanes<T>(lanes<int32_t>(in.a)[i] != 0 ? in.b : in.c)[i];
@@ -211,7 +213,9 @@ Plan plan_for(const ElementwiseJob& job, int lanes) {
     if (across == last && std::abs(strides[last]) > 1) across = std::find(strides, strides + last, 1) - strides;
   }
   // If an operand is contiguous along another axis, neighbouring threads follow that one.
-  const auto move_last = [&](int64_t* values) { std::rotate(values + across, values + across + 1, values + loop.rank); };
+  const auto move_last = [&](int64_t* values) {
+    std::rotate(values + across, values + across + 1, values + loop.rank);
+  };
   move_last(runs.shape);
   for (auto& strides : runs.strides) move_last(strides);
   return plan;
@@ -226,7 +230,8 @@ Kernel make_kernel(const ElementwiseJob& job) {
   const int threads = job.program.registers <= 12 ? 128 : 64;
   const Grid grid = Grid::covering(plan.runs.count, threads, threads * bytes_per_thread(job.program));
   return [=](const Operands& operands, const steps::Frame& frame) {
-    Frame::of(frame).queue.launch(is_wide ? interpret<uint64_t> : interpret<uint32_t>, grid, plan, operands, frame.fault);
+    Frame::of(frame).queue.launch(is_wide ? interpret<uint64_t> : interpret<uint32_t>, grid, plan, operands,
+                                  frame.fault);
   };
 }
 

@@ -250,7 +250,8 @@ class Tile {
 
   ORTMLX_DEVICE void multiply_as_warp(int stage) {
     if (!kIsSingle || plan_.allow_tf32) {
-      for_each_fragment(stage, [&](int i, const auto& left, const auto& right) { add_product(sums_ + i, left, right); });
+      for_each_fragment(stage,
+                        [&](int i, const auto& left, const auto& right) { add_product(sums_ + i, left, right); });
     } else if constexpr (kIsSingle) {
       // Three TF32 products give float32's accuracy. Tensor cores truncate their sums, so those stay short.
       float leading[kSums] = {};
@@ -352,8 +353,10 @@ class Tile {
 };
 
 template <class T, int kRows, int kColumns>
-__global__ __launch_bounds__(2 * kRows, kColumns * sizeof(T) <= 128 || (sizeof(T) == 2 && kColumns == 128) ? 2 : 1) void
-    multiply_tiles(const __grid_constant__ Plan plan, const __grid_constant__ Operands operands) {
+__global__ __launch_bounds__(2 * kRows, kColumns * sizeof(T) <= 128 || (sizeof(T) == 2 && kColumns == 128)
+                                            ? 2
+                                            : 1) void multiply_tiles(const __grid_constant__ Plan plan,
+                                                                     const __grid_constant__ Operands operands) {
   Tile<T, kRows, kColumns>(plan, operands).run();
 }
 

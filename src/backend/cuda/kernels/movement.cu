@@ -81,7 +81,8 @@ void copy_bytes(Queue& queue, void* to, const void* from, size_t size) {
   const size_t wide = are_aligned(to, from) ? size / kVectorBytes * kVectorBytes : 0;
   if (wide > 0) copy_as<uint4>(queue, to, from, wide);
   if (wide < size) {
-    copy_as<uint8_t>(queue, static_cast<std::byte*>(to) + wide, static_cast<const std::byte*>(from) + wide, size - wide);
+    copy_as<uint8_t>(queue, static_cast<std::byte*>(to) + wide, static_cast<const std::byte*>(from) + wide,
+                     size - wide);
   }
 }
 

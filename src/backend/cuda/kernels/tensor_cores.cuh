@@ -48,10 +48,11 @@ ORTMLX_DEVICE Fragments load_transposed_fragments(uint32_t row) {
 // of columns 2c and 2c + 1, first in row r and then in row r + 8.
 template <class T>
 ORTMLX_DEVICE void warp_multiply(float* sums, const Fragments& left, uint32_t right0, uint32_t right1) {
-#define ORTMLX_MMA(shape, type)                                                                               \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, " \
-      "{%0,%1,%2,%3};"                                                                                        \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                            \
+#define ORTMLX_MMA(shape, type)                                    \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type      \
+      ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "               \
+      "{%0,%1,%2,%3};"                                             \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
       : "r"(left.at[0]), "r"(left.at[1]), "r"(left.at[2]), "r"(left.at[3]), "r"(right0), "r"(right1))
   if constexpr (std::is_same_v<T, half>) ORTMLX_MMA("m16n8k16", "f16");
   else if constexpr (std::is_same_v<T, bfloat16>) ORTMLX_MMA("m16n8k16", "bf16");

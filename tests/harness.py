@@ -2,15 +2,18 @@
 
 import ctypes
 import os
+import re
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime as ort
+import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 from onnxruntime_ep_mlx import EP_NAME, default_device
 
@@ -26,6 +29,9 @@ TOLERANCE = {f16: 2e-3, bf16: 1.6e-2, f32: 1e-5, f64: 1e-12}
 # A GPU records a signature on its third run and replays it from then on. Later it times its products.
 RUNS = 4
 RUNS_UNTIL_TUNED = 34
+
+OPERATORS = {schema.name for schema in get_all_operator_schema()}
+OTHER_OPSETS = {"com.microsoft": 1, "ai.onnx.ml": 3}
 
 HAS_GPU = default_device() == "gpu"
 BACKENDS = {
@@ -108,7 +114,10 @@ class Graph:
         ]
         results = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", inputs, results, self.initializers)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        opsets = {"": self.opset} | {node.domain: OTHER_OPSETS[node.domain] for node in self.nodes if node.domain}
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid(*item) for item in opsets.items()], ir_version=10
+        )
 
     def feeds(self, seed=0):
         rng = np.random.default_rng(seed)
@@ -144,24 +153,33 @@ def cpu_session(model, optimise=False):
     return _session(model, ["CPUExecutionProvider"], optimise)
 
 
+def _to_value(array):
+    """Also for the types that ONNX Runtime cannot exchange with NumPy."""
+    tensor = numpy_helper.from_array(np.asarray(array))
+    value = ort.OrtValue.ortvalue_from_shape_and_type(list(tensor.dims), tensor.data_type)
+    ctypes.memmove(value.data_ptr(), tensor.raw_data, len(tensor.raw_data))
+    return value
+
+
+def _to_array(value):
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return numpy_helper.to_array(onnx.TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data))
+
+
 def run(session, feeds):
-    """Like session.run, but also for bfloat16, which ONNX Runtime cannot exchange with NumPy."""
-    if not any("bfloat16" in value.type for value in session.get_inputs() + session.get_outputs()):
+    """Like session.run, but also for bfloat16 and the narrow types."""
+    if not any(
+        re.search(r"bfloat16|float[48]|int[24]\)", value.type) for value in session.get_inputs() + session.get_outputs()
+    ):
         return session.run(None, feeds)
-    held = {name: np.array(value, order="C") for name, value in feeds.items()}
-    wrap = ort.OrtValue.ortvalue_from_numpy_with_onnx_type
-    values = {name: wrap(value, helper.np_dtype_to_tensor_dtype(value.dtype)) for name, value in held.items()}
-    results = []
-    for value in session.run_with_ort_values(None, values):
-        data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-        results.append(
-            np.frombuffer(data, helper.tensor_dtype_to_np_dtype(value.element_type())).reshape(value.shape())
-        )
-    return results
+    return [
+        _to_array(value)
+        for value in session.run_with_ort_values(None, {name: _to_value(x) for name, x in feeds.items()})
+    ]
 
 
 def _widened(array):
-    return array.astype(f32) if array.dtype in (f16, bf16) else array
+    return array.astype(f32) if array.dtype in (f16, bf16) or "float8" in array.dtype.name else array
 
 
 def reference(model):
@@ -217,21 +235,22 @@ class Case:
     """One row of an operator table."""
 
     def __init__(self, op, *inputs, opset=21, outputs=1, expect=None, roundings=1, **attributes):
-        self.graph, self.expect, self.roundings = Graph(opset), expect, roundings
+        self.op, self.graph, self.expect, self.roundings = op, Graph(opset), expect, roundings
         results = getattr(self.graph, op)(*inputs, outputs=outputs, **attributes)
         self.outputs = [results] if outputs == 1 else results
         first = inputs[0] if hasattr(inputs[0], "dtype") else np.asarray(inputs[0])
         self.name = f"{op}{opset}-{first.dtype}-{'x'.join(map(str, first.shape))}"
 
     def check(self, backend):
+        if self.op not in OPERATORS:
+            pytest.skip("this ONNX Runtime does not know the operator")
         check(self.graph, self.outputs, backend, self.expect, self.roundings)
 
 
 def table(cases):
     """Returns the test that checks every case on every back end."""
-    import pytest
 
-    @pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+    @pytest.mark.parametrize("case", list(cases), ids=lambda case: case.name)
     def test(case, backend):
         case.check(backend)
 

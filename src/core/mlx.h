@@ -28,6 +28,7 @@ std::string name_of(Type type);
 
 // Refuses dimensions that MLX cannot hold.
 Shape to_shape(std::span<const int64_t> dimensions);
+inline int to_size(int64_t dimension) { return to_shape({&dimension, 1})[0]; }
 
 // Refuses a count whose size in bytes could overflow.
 int64_t element_count(const Shape& shape);
@@ -40,8 +41,9 @@ Axes axis_range(int first, int last);
 // Half-precision values as float32, and all others unchanged.
 inline array widened(const array& a) { return is_half(type_of(a)) ? mx::astype(a, mx::float32) : a; }
 
-// True if a node reads or writes float64, which MLX's GPU back ends lack.
-inline bool has_doubles(const array& node) {
+// MLX's GPU back ends have no float64, and scatter no other type of that size.
+inline bool needs_cpu(const array& node) {
+  if (node.itemsize() == 8 && std::string_view(node.primitive().name()).starts_with("Scatter")) return true;
   const auto is_double = [](const array& a) { return a.dtype() == mx::float64; };
   return is_double(node) || std::ranges::any_of(node.inputs(), is_double);
 }

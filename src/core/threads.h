@@ -17,6 +17,12 @@ class Threads {
   virtual void run(size_t count, Task task, void* context) const {
     for (size_t index = 0; index < count; ++index) task(context, index);
   }
+
+  // `body` must not throw.
+  template <class Body>
+  void for_each(size_t count, Body body) const {
+    run(count, [](void* self, size_t index) { (*static_cast<Body*>(self))(index); }, &body);
+  }
 };
 
 }  // namespace ortmlx

@@ -21,9 +21,34 @@ enum class Type : uint8_t {
   u32 = 12,
   u64 = 13,
   bf16 = 16,
+  // The narrow types, which no kernel sees.
+  f8e4m3fn = 17,
+  f8e4m3fnuz = 18,
+  f8e5m2 = 19,
+  f8e5m2fnuz = 20,
+  u4 = 21,
+  i4 = 22,
+  f4e2m1 = 23,
+  f8e8m0 = 24,
+  u2 = 25,
+  i2 = 26,
 };
 
-// Zero for the ONNX types that have no name above.
+constexpr bool is_narrow(Type type) { return type >= Type::f8e4m3fn && type <= Type::i2; }
+
+// Within a graph a narrow element has a byte of its own, which holds an integer's value or a float's bits.
+constexpr Type carrier_of(Type type) {
+  if (type == Type::i4 || type == Type::i2) return Type::i8;
+  return is_narrow(type) ? Type::u8 : type;
+}
+
+// Of a narrow type.
+constexpr int bits_of(Type type) {
+  if (type == Type::u2 || type == Type::i2) return 2;
+  return type == Type::u4 || type == Type::i4 || type == Type::f4e2m1 ? 4 : 8;
+}
+
+// Zero for the narrow types, and for those that have no name above.
 constexpr size_t size_of(Type type) {
   switch (type) {
     case Type::boolean:

@@ -27,10 +27,10 @@ class OperationOf final : public Operation {
   Spec spec_;
 };
 
-// The result has the type of the first input.
+// The result has the type of the first input, unless another is given.
 template <class Spec>
-array make(Spec spec, Shape shape, Arrays inputs) {
-  const mx::Dtype dtype = inputs[0].dtype();
+array make(Spec spec, Shape shape, Arrays inputs, std::optional<mx::Dtype> given = std::nullopt) {
+  const mx::Dtype dtype = given.value_or(inputs[0].dtype());
   return {std::move(shape), dtype, std::make_shared<OperationOf<Spec>>(std::move(spec)), std::move(inputs)};
 }
 

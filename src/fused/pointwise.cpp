@@ -28,18 +28,18 @@ array activate(const array& x, Activation kind) {
 }
 
 array Check::valid(const array& x) const {
-  if (kind == Kind::divisor) return x != scalar_like(0, x);
+  if (kind == Kind::nonzero) return x != scalar_like(0, x);
   return x >= scalar_like(-size, x) && x < scalar_like(size, x);
 }
 
 std::string Check::message(int64_t value) const {
-  if (kind == Kind::divisor) return node + ": integer division by zero";
-  return text(node, ": index ", value, " is out of range for an axis of size ", size);
+  if (kind == Kind::nonzero) return subject;
+  return text(subject, ": index ", value, " is out of range for an axis of size ", size);
 }
 
 array Check::define(const Arrays& inputs) const {
   const array& x = inputs[0];
-  return mx::where(valid(x), x, scalar_like(kind == Kind::divisor ? 1 : 0, x));
+  return mx::where(valid(x), x, scalar_like(kind == Kind::nonzero ? 1 : 0, x));
 }
 
 array checked_indices(const array& indices, int size, const std::string& node) {
@@ -47,8 +47,12 @@ array checked_indices(const array& indices, int size, const std::string& node) {
   return make(Check{Check::Kind::index, size, node}, indices.shape(), {mx::astype(indices, mx::int64)});
 }
 
+array checked_nonzero(const array& x, const std::string& message) {
+  return make(Check{Check::Kind::nonzero, 0, message}, x.shape(), {x});
+}
+
 array checked_divisor(const array& divisor, const std::string& node) {
-  return make(Check{Check::Kind::divisor, 0, node}, divisor.shape(), {divisor});
+  return checked_nonzero(divisor, node + ": integer division by zero");
 }
 
 }  // namespace ortmlx::fused

@@ -21,10 +21,10 @@ array activate(const array& x, Activation kind);
 // replaced by a harmless value meanwhile.
 struct Check {
   static constexpr auto kName = "Check";
-  enum class Kind : uint8_t { index, divisor };
+  enum class Kind : uint8_t { index, nonzero };
   Kind kind;
-  int size;  // Of the indexed axis.
-  std::string node;
+  int size;             // Of the indexed axis.
+  std::string subject;  // The label of the node, or for `nonzero` the whole message.
 
   array valid(const array& x) const;
   std::string message(int64_t value) const;
@@ -34,6 +34,7 @@ struct Check {
 
 // int64 indices in [-size, size).
 array checked_indices(const array& indices, int size, const std::string& node);
+array checked_nonzero(const array& x, const std::string& message);
 array checked_divisor(const array& divisor, const std::string& node);
 
 }  // namespace ortmlx::fused

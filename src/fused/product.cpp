@@ -28,6 +28,26 @@ Shape with_matrix(Shape batch, int rows, int columns) {
   return batch;
 }
 
+template <class Spec>
+array multiply(const Spec& spec, array a, array b, mx::Dtype dtype) {
+  if (a.ndim() == 0 || b.ndim() == 0) reject("a factor of a matrix product cannot be a scalar");
+  if (a.ndim() == 1) return mx::squeeze(multiply(spec, mx::expand_dims(a, 0), b, dtype), b.ndim() == 1 ? -1 : -2);
+  if (b.ndim() == 1) return mx::squeeze(multiply(spec, a, mx::expand_dims(b, 1), dtype), -1);
+  const int rows = a.shape(-2);
+  const int depth = a.shape(-1);
+  const int columns = b.shape(-1);
+  if (depth != b.shape(-2)) reject("the inner dimensions ", depth, " and ", b.shape(-2), " differ");
+
+  const Shape batch = mx::broadcast_shapes(batch_of(a), batch_of(b));
+  const Shape shape = with_matrix(batch, rows, columns);
+  if (depth == 0 || element_count(shape) == 0) return filled(shape, 0, dtype);
+  a = mx::broadcast_to(a, with_matrix(batch, rows, depth));
+  b = element_count(batch_of(b)) == 1 && (b.ndim() == 2 || element_count(batch) > 1)
+          ? mx::reshape(b, {depth, columns})
+          : mx::broadcast_to(b, with_matrix(batch, depth, columns));
+  return make(spec, shape, {a, b}, dtype);
+}
+
 }  // namespace
 
 std::optional<array> Epilogue::bias(const Arrays& inputs) const {
@@ -61,23 +81,33 @@ array Product::define(const Arrays& inputs) const {
   return epilogue.apply(sums(), inputs, rank_of(a) - 1);
 }
 
-array product(array a, array b, double alpha) {
-  if (a.ndim() == 0 || b.ndim() == 0) reject("a factor of a matrix product cannot be a scalar");
-  if (a.ndim() == 1) return mx::squeeze(product(mx::expand_dims(a, 0), b, alpha), b.ndim() == 1 ? -1 : -2);
-  if (b.ndim() == 1) return mx::squeeze(product(a, mx::expand_dims(b, 1), alpha), -1);
-  const int rows = a.shape(-2);
-  const int depth = a.shape(-1);
-  const int columns = b.shape(-1);
-  if (depth != b.shape(-2)) reject("the inner dimensions ", depth, " and ", b.shape(-2), " differ");
+array product(const array& a, const array& b, double alpha) {
+  return multiply(Product{{.alpha = alpha}}, a, b, a.dtype());
+}
 
-  const Shape batch = mx::broadcast_shapes(batch_of(a), batch_of(b));
-  const Shape shape = with_matrix(batch, rows, columns);
-  if (depth == 0 || element_count(shape) == 0) return filled(shape, 0, a.dtype());
-  a = mx::broadcast_to(a, with_matrix(batch, rows, depth));
-  b = element_count(batch_of(b)) == 1 && (b.ndim() == 2 || element_count(batch) > 1)
-          ? mx::reshape(b, {depth, columns})
-          : mx::broadcast_to(b, with_matrix(batch, depth, columns));
-  return make(Product{{.alpha = alpha}}, shape, {a, b});
+array ByteProduct::define(const Arrays& inputs) const {
+  constexpr int kExactTerms = 512;  // Sums of this many stay below 2^24, and so are exact in float32.
+  Shape cuts;
+  for (int64_t k = kExactTerms; k < inputs[0].shape(-1); k += kExactTerms) cuts.push_back(static_cast<int>(k));
+  const Arrays left = mx::split(mx::astype(inputs[0], mx::float32), cuts, -1);
+  const Arrays right = mx::split(mx::astype(inputs[1], mx::float32), cuts, -2);
+  const auto part = [&](size_t i) { return mx::astype(product(left[i], right[i]), mx::int32); };
+  array total = part(0);
+  for (size_t i = 1; i < left.size(); ++i) total = total + part(i);
+  return total;
+}
+
+array byte_product(const array& a, const array& b) {
+  const int extra = a.ndim() > 0 && b.ndim() > 1 && a.shape(-1) == b.shape(-2) ? -a.shape(-1) & 3 : 0;
+  const auto padded = [&](const array& x, int axis) {
+    return extra == 0 ? x : mx::pad(x, {rank_of(x) + axis}, {0}, {extra}, scalar_like(0, x));
+  };
+  return multiply(ByteProduct{}, padded(a, -1), padded(b, -2), mx::int32);
+}
+
+array squared_distances(const array& a, const array& b) {
+  const auto squares = [](const array& x) { return mx::sum(mx::square(x), 1); };
+  return mx::maximum(product(a, mx::transpose(b), -2) + squares(b) + mx::expand_dims(squares(a), 1), scalar_like(0, a));
 }
 
 }  // namespace ortmlx::fused

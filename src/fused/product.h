@@ -30,6 +30,20 @@ struct Product {
 };
 
 // NumPy's matmul, for any numeric type. `alpha` must be 1 for integers.
-array product(array a, array b, double alpha = 1);
+array product(const array& a, const array& b, double alpha = 1);
+
+// A product of uint8 by int8, shaped like Product, with exact int32 sums. The depth is a multiple of 4.
+struct ByteProduct {
+  static constexpr auto kName = "ByteProduct";
+
+  array define(const Arrays& inputs) const;
+  bool operator==(const ByteProduct&) const = default;
+};
+
+// Of two matrices or batches of them.
+array byte_product(const array& a, const array& b);
+
+// Between each row of `a` and each row of `b`.
+array squared_distances(const array& a, const array& b);
 
 }  // namespace ortmlx::fused

@@ -60,4 +60,16 @@ array softmax(const array& x, int axis) {
   return mx::astype(powers / mx::sum(powers, axis, /*keepdims=*/true), x.dtype());
 }
 
+array log_softmax(const array& x, int axis) {
+  if (x.size() == 0) return x;
+  const array wide = widened(x);
+  const array shifted = wide - mx::max(wide, axis, /*keepdims=*/true);
+  // The greatest term is 1, and would swamp a small sum of the others.
+  const array is_top = shifted == scalar_like(0, wide);
+  const auto total = [&](const array& terms) { return mx::sum(terms, axis, /*keepdims=*/true); };
+  const array ties = total(mx::astype(is_top, wide.dtype())) - scalar_like(1, wide);
+  const array others = total(mx::where(is_top, scalar_like(0, wide), mx::exp(shifted)));
+  return mx::astype(shifted - mx::log1p(others + ties), x.dtype());
+}
+
 }  // namespace ortmlx::fused

@@ -36,5 +36,6 @@ array norm(const array& x, int axis, const std::optional<array>& scale, const st
 
 // Softmax along any axis.
 array softmax(const array& x, int axis);
+array log_softmax(const array& x, int axis);
 
 }  // namespace ortmlx::fused

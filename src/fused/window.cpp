@@ -5,20 +5,6 @@ namespace {
 
 Axes as_ints(const Shape& shape) { return {shape.begin(), shape.end()}; }
 
-// A convolution of any rank as one matrix product for each group.
-array unfolded_conv(const array& x, const array& weights, const Window& window, int groups) {
-  const int rank = window.rank();
-  const int channels = weights.shape(0);
-  const int depth = static_cast<int>(weights.size()) / channels;
-  const array patches = mx::moveaxis(window.patches(x, scalar_like(0, x)), 1, rank + 1);
-  const array rows = mx::swapaxes(mx::reshape(patches, {-1, groups, depth}), 0, 1);
-  const array sums = product(rows, mx::swapaxes(mx::reshape(weights, {groups, -1, depth}), 1, 2));
-  Shape shape = window.output;
-  shape.insert(shape.begin(), x.shape(0));
-  shape.push_back(channels);
-  return mx::reshape(mx::swapaxes(sums, 0, 1), shape);
-}
-
 // How many elements each window averages.
 array window_sizes(const Window& window, const Shape& shape, bool count_padding) {
   array sizes = scalar(1, mx::int64);
@@ -64,15 +50,31 @@ array Window::patches(const array& x, const array& fill) const {
   return mx::as_strided(padded, shape, steps, 0);
 }
 
+array Window::convolve(const array& x, const array& weights, const array& fill, int groups,
+                       const Multiply& multiply) const {
+  const int channels = weights.shape(0);
+  const int depth = to_size(static_cast<int64_t>(weights.size()) / channels);
+  // [groups, positions, taps..., channels of a group], so that channels-last data is read in order.
+  const array taps = mx::moveaxis(mx::moveaxis(mx::unflatten(patches(x, fill), 1, {groups, -1}), 2, -1), 1, 0);
+  const array factor = mx::swapaxes(mx::reshape(mx::moveaxis(weights, 1, -1), {groups, -1, depth}), 1, 2);
+  Shape shape = output;
+  shape.insert(shape.begin(), x.shape(0));
+  shape.push_back(channels);
+  return mx::moveaxis(mx::reshape(mx::swapaxes(multiply(mx::reshape(taps, {groups, -1, depth}), factor), 0, 1), shape),
+                      -1, 1);
+}
+
 array Conv::define(const Arrays& inputs) const {
   const array& x = inputs[0];
   const array& weights = inputs[1];
   const bool mlx_has_it = is_single_or_half(type_of(x)) && window.rank() <= (groups == 1 ? 3 : 2);
-  const array sums =
-      mlx_has_it ? mx::conv_general(mx::moveaxis(x, 1, -1), mx::moveaxis(weights, 1, -1), as_ints(window.strides),
-                                    as_ints(window.pads_before), as_ints(window.pads_after), as_ints(window.dilations),
-                                    Axes(window.rank(), 1), groups, /*flip=*/false)
-                 : unfolded_conv(x, weights, window, groups);
+  if (!mlx_has_it) {
+    const auto multiply = [](const array& a, const array& b) { return product(a, b); };
+    return epilogue.apply(window.convolve(x, weights, scalar_like(0, x), groups, multiply), inputs, 1);
+  }
+  const array sums = mx::conv_general(mx::moveaxis(x, 1, -1), mx::moveaxis(weights, 1, -1), as_ints(window.strides),
+                                      as_ints(window.pads_before), as_ints(window.pads_after),
+                                      as_ints(window.dilations), Axes(window.rank(), 1), groups, /*flip=*/false);
   return epilogue.apply(mx::moveaxis(sums, -1, 1), inputs, 1);
 }
 

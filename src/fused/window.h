@@ -21,6 +21,10 @@ struct Window {
   // [N, C, output..., kernel...], with `fill` outside of x.
   array patches(const array& x, const array& fill) const;
 
+  // A convolution as one matrix product of patches for each group.
+  using Multiply = std::function<array(const array&, const array&)>;
+  array convolve(const array& x, const array& weights, const array& fill, int groups, const Multiply& multiply) const;
+
   bool operator==(const Window&) const = default;
 };
 

@@ -16,13 +16,19 @@ constexpr ValueId kAbsent = -1;
 
 struct ValueInfo {
   std::string name;
-  Type type = Type::none;  // Also for a value that is not a tensor.
-  WeightPtr weight;        // Set for a constant initializer, once a graph is compiled.
+  Type type = Type::none;      // Of the elements; none if unknown, and for a map.
+  bool is_container = false;   // A sequence or an optional.
+  std::optional<Shape> shape;  // Known only for the outputs of a body, with 0 for open dimensions.
+  WeightPtr weight;            // Set for a constant initializer, once a graph is compiled.
 };
 
+// A body's inputs are its formal ones followed by its node's implicit inputs.
+struct Graph;
+using Body = std::shared_ptr<const Graph>;
+
 // The empty alternative stands for a kind that no operator of ours reads.
-using Attribute =
-    std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, WeightPtr>;
+using Attribute = std::variant<std::monostate, int64_t, float, std::string, std::vector<int64_t>, std::vector<float>,
+                               std::vector<std::string>, WeightPtr, Body>;
 
 struct Node {
   std::string name;
@@ -32,11 +38,13 @@ struct Node {
   std::vector<ValueId> inputs;
   std::vector<ValueId> implicit_inputs;  // Outer-scope values that its subgraphs read.
   std::vector<ValueId> outputs;
+  std::vector<Type> input_types, output_types;
   std::map<std::string, Attribute, std::less<>> attributes;
 
   // How messages name this node.
   std::string label() const { return text(op, " node '", name, "'"); }
 
+  bool has_input(size_t index) const { return index < inputs.size() && inputs[index] != kAbsent; }
   bool has_output(size_t index) const { return index < outputs.size() && outputs[index] != kAbsent; }
 
   template <class T>
@@ -58,6 +66,16 @@ struct Node {
   float number(std::string_view key, float fallback) const { return find<float>(key).value_or(fallback); }
   std::vector<int64_t> integers(std::string_view key) const {
     return find<std::vector<int64_t>>(key).value_or(std::vector<int64_t>{});
+  }
+  std::vector<float> numbers(std::string_view key) const {
+    return find<std::vector<float>>(key).value_or(std::vector<float>{});
+  }
+
+  // A whole number from 1 to 2^31 - 1.
+  int count(std::string_view key, std::optional<int64_t> fallback = std::nullopt) const {
+    const int64_t value = fallback ? integer(key, *fallback) : get<int64_t>(key);
+    if (value < 1 || value > INT32_MAX) reject("attribute '", key, "' is ", value);
+    return static_cast<int>(value);
   }
 
   // A string attribute that must be one of `choices`; the first is the default.

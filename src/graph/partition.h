@@ -5,7 +5,9 @@
 
 namespace ortmlx {
 
-// Groups of node indices. Contracting them all leaves the graph without cycles.
-std::vector<std::vector<int>> partition(const Graph& graph, const std::vector<bool>& claimed);
+// Groups of node indices. Contracting them all leaves the graph without cycles. A fused node can
+// exchange only tensors, so nodes that would pass it a sequence or an optional are declined after all.
+std::vector<std::vector<int>> partition(const Graph& graph, std::vector<bool> claimed,
+                                        const std::function<void(const Node&, const std::string& reason)>& decline);
 
 }  // namespace ortmlx

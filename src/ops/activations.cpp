@@ -26,12 +26,6 @@ Lowering exponential_unit(double gamma, double alpha, double slope) {
       [=](const array& x, auto c) { return c(gamma) * mx::where(x > c(0), x, c(alpha) * mx::expm1(x * c(slope))); });
 }
 
-array log_softmax(const array& x, int axis) {
-  const array wide = widened(x);
-  const array shifted = wide - mx::max(wide, axis, /*keepdims=*/true);
-  return mx::astype(shifted - mx::log(mx::sum(mx::exp(shifted), axis, /*keepdims=*/true)), x.dtype());
-}
-
 array hardmax(const array& x, int axis) {
   const array positions = mx::arange(x.shape(axis), mx::uint32);
   const array winner = mx::expand_dims(mx::argmax(x, axis), -1);
@@ -114,11 +108,27 @@ void declare_activations(Registry& op) {
       return x * mx::sigmoid(alpha == 1 ? x : x * c(alpha));
     });
   });
+  op("SwiGLU").build([](const Node& node) {
+    return [swish = lowering_of("Swish", node)](const Inputs& in) {
+      return swish(in).arrays[0] * with_shape(in[1], in[0].shape(), "B");
+    };
+  });
+  // Former operators, which recurrent layers may still name as their activations.
+  op("Affine").build([](const Node& node) {
+    return pointwise([alpha = node.number("alpha", 1), beta = node.number("beta", 0)](const array& x, auto c) {
+      return x * c(alpha) + c(beta);
+    });
+  });
+  op("ScaledTanh").build([](const Node& node) {
+    return pointwise([alpha = node.number("alpha", 1), beta = node.number("beta", 1)](const array& x, auto c) {
+      return c(alpha) * mx::tanh(x * c(beta));
+    });
+  });
   op("Softplus").lower(pointwise([](const array& x, auto) { return softplus(x); }));
   op("Softsign").lower(pointwise([](const array& x, auto c) { return x / (c(1) + mx::abs(x)); }));
   op("Mish").lower(pointwise([](const array& x, auto) { return x * mx::tanh(softplus(x)); }));
   op("Softmax").build(along_axis(fused::softmax));
-  op("LogSoftmax").build(along_axis(log_softmax));
+  op("LogSoftmax").build(along_axis(fused::log_softmax));
   op("Hardmax").build(along_axis(hardmax));
 }
 

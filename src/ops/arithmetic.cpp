@@ -1,7 +1,8 @@
-// Elementwise arithmetic, comparisons, logic and casts.
+// Elementwise arithmetic, comparisons, and logic.
 #include "ops/arithmetic.h"
 
 #include "fused/pointwise.h"
+#include "ops/casts.h"
 #include "ops/registry.h"
 
 namespace ortmlx::ops {
@@ -105,10 +106,13 @@ void declare_functions(Registry& op) {
     });
   }
   op("Sign").lower([](const Inputs& in) { return mx::where(mx::isnan(in[0]), in[0], mx::sign(in[0])); });
-  op("IsNaN").lower([](const Inputs& in) { return mx::isnan(in[0]); });
-  op("IsInf").build([](const Node& node) {
-    return [below = node.flag("detect_negative", true), above = node.flag("detect_positive", true)](const Inputs& in) {
-      const array& x = in[0];
+  op("IsNaN").narrow_types().build([](const Node& node) {
+    return [type = node.input_types[0]](const Inputs& in) { return mx::isnan(decoded(in[0], type)); };
+  });
+  op("IsInf").narrow_types().build([](const Node& node) {
+    return [type = node.input_types[0], below = node.flag("detect_negative", true),
+            above = node.flag("detect_positive", true)](const Inputs& in) {
+      const array x = decoded(in[0], type);
       const array no = filled(x.shape(), false, mx::bool_);
       return (below ? x == lowest(x.dtype()) : no) || (above ? x == highest(x.dtype()) : no);
     };
@@ -167,11 +171,6 @@ void declare_arithmetic(Registry& op) {
     return mx::astype(sum / scalar_like(in.all().size(), sum), in[0].dtype());
   });
   op("Where").lower([](const Inputs& in) { return mx::where(in[0], in[1], in[2]); });
-  op("Cast").opsets(6).build([](const Node& node) {
-    return
-        [to = dtype_of(static_cast<Type>(node.get<int64_t>("to")))](const Inputs& in) { return mx::astype(in[0], to); };
-  });
-  op("CastLike").lower([](const Inputs& in) { return mx::astype(in[0], in[1].dtype()); });
 }
 
 }  // namespace ortmlx::ops

@@ -6,29 +6,15 @@
 namespace ortmlx::ops {
 namespace {
 
-Shape kernel_of(const array& weights) {
-  if (weights.ndim() < 3) reject("the weights must have rank 3 or more");
-  return {weights.shape().begin() + 2, weights.shape().end()};
-}
-
-int read_groups(const Node& node) {
-  const int64_t groups = node.integer("group", 1);
-  if (groups < 1 || groups > INT32_MAX) reject("attribute 'group' is ", groups);
-  return static_cast<int>(groups);
-}
-
 Value checked_bias(const Inputs& in, int channels) {
   if (in.has(2) && in[2].shape() != Shape{channels}) reject("the bias must have shape [", channels, "]");
   return in.optional(2);
 }
 
 Lowering conv(const Node& node) {
-  return [attributes = WindowAttributes(node), groups = read_groups(node)](const Inputs& in) {
+  return [attributes = WindowAttributes(node), groups = node.count("group", 1)](const Inputs& in) {
     const array& weights = in[1];
-    fused::Window window = attributes.over(in[0], kernel_of(weights));
-    if (in[0].shape(1) != int64_t{weights.shape(1)} * groups || weights.shape(0) % groups != 0) {
-      reject("the channels of input and weights do not match in ", groups, " group(s)");
-    }
+    fused::Window window = attributes.for_convolution(in[0], weights, groups);
     return fused::conv(in[0], weights, checked_bias(in, weights.shape(0)), std::move(window), groups);
   };
 }
@@ -78,7 +64,7 @@ array spread(const array& x, const array& weights, const fused::Window& window, 
 }
 
 Lowering conv_transpose(const Node& node) {
-  return [attributes = WindowAttributes(node), groups = read_groups(node),
+  return [attributes = WindowAttributes(node), groups = node.count("group", 1),
           extra = to_shape(node.integers("output_padding")),
           asked = to_shape(node.integers("output_shape"))](const Inputs& in) {
     const array& x = in[0];

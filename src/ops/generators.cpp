@@ -32,7 +32,7 @@ array range(const Inputs& in) {
 }  // namespace
 
 void declare_generators(Registry& op) {
-  op("ConstantOfShape").host_inputs({0}).build([](const Node& node) {
+  op("ConstantOfShape").narrow_types().host_inputs({0}).build([](const Node& node) {
     return [value = node.find<WeightPtr>("value")](const Inputs& in) {
       const array element = value ? mx::reshape(constant(*value), {}) : scalar(0, mx::float32);
       return mx::broadcast_to(element, to_shape(in.integers(0)));

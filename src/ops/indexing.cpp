@@ -50,7 +50,7 @@ array gather_nd(const Inputs& in, int64_t batch_dims) {
   Arrays coordinates;
   for (int axis = 0; axis < indexed; ++axis) {
     if (axis >= batch) {
-      const array column = mx::squeeze(slice_axis(indices, last, axis - batch, axis - batch + 1), last);
+      const array column = pick(indices, last, axis - batch);
       coordinates.push_back(fused::checked_indices(column, data.shape(axis), in.node()));
     } else if (data.shape(axis) == indices.shape(axis) || data.shape(axis) == 1) {
       coordinates.push_back(mx::expand_dims(mx::arange(data.shape(axis), mx::int64), axis_range(1, last - axis)));
@@ -67,18 +67,46 @@ array gather_nd(const Inputs& in, int64_t batch_dims) {
   return mx::reshape(mx::gather(data, coordinates, axis_range(0, indexed), slice), shape);
 }
 
-Build with_integer(const char* attribute, array (*lowering)(const Inputs&, int64_t)) {
+array one_hot(const Inputs& in, int64_t given) {
+  const int axis = to_axis(given, rank_of(in[0]) + 1);
+  const int64_t depth = in.integer(1);
+  const array indices = mx::expand_dims(mx::astype(in[0], mx::int64), axis);
+  const array classes = positions(depth, rank_of(in[0]) - axis);
+  const array values = mx::reshape(in[2], {2});
+  return mx::where(indices == classes || indices == classes - scalar(depth, mx::int64), pick(values, 0, 1),
+                   pick(values, 0, 0));
+}
+
+Lowering reverse_sequence(const Node& node) {
+  const int64_t time = node.integer("time_axis", 0);
+  if (time < 0 || time > 1 || node.integer("batch_axis", 1) != 1 - time)
+    reject("the time and batch axes must be 0 and 1");
+  return [axis = static_cast<int>(time)](const Inputs& in) {
+    const array& x = in[0];
+    if (x.ndim() < 2) reject("the input must have rank 2 or more");
+    const array given = fused::checked_indices(with_shape(in[1], {x.shape(1 - axis)}, "sequence_lens"),
+                                               to_size(x.shape(axis) + 1LL), in.node());
+    const array lengths = mx::expand_dims(given, axis_range(1, rank_of(x) - 1 + axis));
+    const array steps = positions(x.shape(axis), rank_of(x) - 1 - axis);
+    const array sources = mx::where(steps < lengths, lengths - steps - scalar(1, mx::int64), steps);
+    return x.size() == 0 ? x : mx::take_along_axis(x, sources, axis);
+  };
+}
+
+Build with_integer(const char* attribute, array (*lowering)(const Inputs&, int64_t), int64_t fallback = 0) {
   return [=](const Node& node) {
-    return [lowering, value = node.integer(attribute, 0)](const Inputs& in) { return lowering(in, value); };
+    return [lowering, value = node.integer(attribute, fallback)](const Inputs& in) { return lowering(in, value); };
   };
 }
 
 }  // namespace
 
 void declare_indexing(Registry& op) {
-  op("Gather").build(with_integer("axis", gather));
+  op("Gather").narrow_types().build(with_integer("axis", gather));
   op("GatherElements").build(with_integer("axis", gather_elements));
   op("GatherND").build(with_integer("batch_dims", gather_nd));
+  op("OneHot").host_inputs({1}).build(with_integer("axis", one_hot, -1));
+  op("ReverseSequence").build(reverse_sequence);
 }
 
 }  // namespace ortmlx::ops

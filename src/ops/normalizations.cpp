@@ -1,5 +1,6 @@
 // Normalisation layers.
 #include "fused/statistics.h"
+#include "fused/window.h"
 #include "ops/registry.h"
 
 namespace ortmlx::ops {
@@ -78,6 +79,33 @@ array group_norm(const array& x, int64_t groups, const array& scale, const array
   return mx::astype(mx::reshape(normal, x.shape()) * per_channel(scale, x) + per_channel(bias, x), x.dtype());
 }
 
+Lowering local_response(const Node& node) {
+  return [size = node.count("size"), alpha = node.number("alpha", 1e-4F), beta = node.number("beta", 0.75F),
+          bias = node.number("bias", 1)](const Inputs& in) {
+    const array x = widened(in[0]);
+    if (x.ndim() < 2) reject("the input must have a channel axis");
+    if (x.size() == 0) return in[0];
+    // The channels are the height of an image of one channel.
+    const array squares = mx::reshape(mx::square(x), {x.shape(0), 1, x.shape(1), -1});
+    const fused::Window window{{size, 1},           {1, 1},        {1, 1},
+                               {(size - 1) / 2, 0}, {size / 2, 0}, {x.shape(1), squares.shape(3)}};
+    const array means = mx::reshape(fused::pool(squares, window, fused::Pool::Kind::mean_with_padding), x.shape());
+    const auto c = [&](double value) { return scalar_like(value, x); };
+    return mx::astype(x * mx::exp(c(-beta) * mx::log(c(bias) + c(alpha) * means)), in[0].dtype());
+  };
+}
+
+Lowering lp_normalization(const Node& node) {
+  const int64_t p = node.integer("p", 2);
+  if (p != 1 && p != 2) reject("attribute 'p' is ", p, ", not 1 or 2");
+  return [p, given = node.integer("axis", -1)](const Inputs& in) {
+    const array x = widened(in[0]);
+    const array sum = mx::sum(p == 1 ? mx::abs(x) : mx::square(x), to_axis(given, x), /*keepdims=*/true);
+    const array zero = scalar_like(0, x);
+    return mx::astype(mx::where(sum == zero, zero, x / (p == 1 ? sum : mx::sqrt(sum))), in[0].dtype());
+  };
+}
+
 }  // namespace
 
 void declare_normalizations(Registry& op) {
@@ -89,6 +117,15 @@ void declare_normalizations(Registry& op) {
     };
   });
   op("BatchNormalization").opsets(7).build(batch_normalization);
+  op("LRN").build(local_response);
+  op("LpNormalization").build(lp_normalization);
+  op("MeanVarianceNormalization").opsets(9).build([](const Node& node) {
+    return [axes = node.find<std::vector<int64_t>>("axes").value_or(std::vector<int64_t>{0, 2, 3})](const Inputs& in) {
+      const Moments moments(in[0], to_axes(axes, rank_of(in[0])));
+      const array deviation = mx::sqrt(moments.variance) + scalar_like(1e-9, moments.variance);
+      return mx::astype((widened(in[0]) - moments.mean) / deviation, in[0].dtype());
+    };
+  });
   op("InstanceNormalization").build([](const Node& node) {
     return [epsilon = node.number("epsilon", 1e-5F)](const Inputs& in) {
       return group_norm(in[0], static_cast<int64_t>(in[1].size()), in[1], in[2], epsilon);

@@ -3,29 +3,44 @@
 namespace ortmlx::ops {
 namespace {
 
-using Index = std::multimap<std::pair<std::string, std::string>, Declaration>;
-
-const Index& declarations() {
-  static const Index index = [] {
-    Registry registry;
-    for (const auto declare : {declare_activations, declare_arithmetic, declare_convolutions, declare_generators,
-                               declare_indexing, declare_normalizations, declare_pooling, declare_products,
-                               declare_reductions, declare_shapes, declare_slicing}) {
-      declare(registry);
-    }
-    Index sorted;
-    for (const Declaration& entry : registry.declarations()) sorted.emplace(std::pair(entry.domain, entry.name), entry);
+const Declaration& declaration_for(const Node& node) {
+  static const auto index = [] {
+    std::multimap<std::pair<std::string, std::string>, const Declaration*> sorted;
+    for (const Declaration& entry : registry().declarations())
+      sorted.emplace(std::pair(entry.domain, entry.name), &entry);
     return sorted;
   }();
-  return index;
+  const auto [first, last] = index.equal_range({node.domain, node.op});
+  if (first == last) reject("the operator is not implemented");
+  const auto found = std::find_if(first, last, [&](const auto& entry) {
+    return node.opset >= entry.second->first_opset && node.opset <= entry.second->last_opset;
+  });
+  if (found == last) reject("version ", node.opset, " of the operator is not implemented");
+  return *found->second;
 }
 
-void require_supported_types(const Graph& graph, const std::vector<ValueId>& values) {
+// Returns whether any of the values is a container.
+bool require_supported_types(const Graph& graph, const std::vector<ValueId>& values, bool narrow_too) {
+  bool has_container = false;
   for (const ValueId id : values) {
     if (id == kAbsent) continue;
     const ValueInfo& value = graph.values[id];
-    if (value.type == Type::none) reject("'", value.name, "' is not a tensor of a known type");
-    if (size_of(value.type) == 0) reject("'", value.name, "' has the unsupported type ", name_of(value.type));
+    if (value.type == Type::none) reject("'", value.name, "' is not made of tensors of a known type");
+    if (size_of(narrow_too ? carrier_of(value.type) : value.type) == 0) {
+      reject("'", value.name, "' has the unsupported type ", name_of(value.type));
+    }
+    has_container |= value.is_container;
+  }
+  return has_container;
+}
+
+void require_runnable(const Graph& body) {
+  for (const Node& inner : body.nodes) {
+    try {
+      resolve(body, inner);
+    } catch (const std::invalid_argument& refusal) {
+      reject("its body holds ", inner.label(), ": ", refusal.what());
+    }
   }
 }
 
@@ -52,6 +67,25 @@ Declaration& Declaration::shapes_only() {
   return *this;
 }
 
+Declaration& Declaration::narrow_types() {
+  takes_narrow_types = true;
+  return *this;
+}
+
+Declaration& Declaration::random(bool (*test)(const Node&)) {
+  draws = test;
+  return *this;
+}
+
+Declaration& Declaration::on_host(BuildHostStep function) {
+  host_builder = std::move(function);
+  return narrow_types();
+}
+
+Declaration& Declaration::host_step(HostStep step) {
+  return on_host([step = std::move(step)](const Node&) { return step; });
+}
+
 void Declaration::lower(Lowering lowering) {
   builder = [lowering = std::move(lowering)](const Node&) { return lowering; };
 }
@@ -63,22 +97,68 @@ Declaration& Registry::operator()(std::string name, std::string domain) {
   return declaration;
 }
 
-Operator resolve(const Graph& graph, const Node& node) {
-  const auto [first, last] = declarations().equal_range({node.domain, node.op});
-  if (first == last) reject("the operator is not implemented");
-  const auto found = std::find_if(first, last, [&](const auto& entry) {
-    return node.opset >= entry.second.first_opset && node.opset <= entry.second.last_opset;
-  });
-  if (found == last) reject("version ", node.opset, " of the operator is not implemented");
+const Registry& registry() {
+  static const Registry all = [] {
+    Registry op;
+    for (const auto declare : {declare_activations,
+                               declare_arithmetic,
+                               declare_attention,
+                               declare_casts,
+                               declare_control_flow,
+                               declare_convolutions,
+                               declare_einsum,
+                               declare_generators,
+                               declare_indexing,
+                               declare_linear_algebra,
+                               declare_losses,
+                               declare_machine_learning,
+                               declare_microsoft_attention,
+                               declare_microsoft_layers,
+                               declare_normalizations,
+                               declare_pooling,
+                               declare_products,
+                               declare_quantization,
+                               declare_random,
+                               declare_recurrence,
+                               declare_reductions,
+                               declare_regions,
+                               declare_resize,
+                               declare_sampling,
+                               declare_scatters,
+                               declare_selections,
+                               declare_sequences,
+                               declare_shapes,
+                               declare_signal,
+                               declare_slicing}) {
+      declare(op);
+    }
+    return op;
+  }();
+  return all;
+}
 
-  const Declaration& declaration = found->second;
-  require_supported_types(graph, node.inputs);
-  require_supported_types(graph, node.outputs);
-  if (declaration.accepts != nullptr) {
-    const Type type = graph.values[node.inputs.at(0)].type;
-    if (!declaration.accepts(type)) reject("the operator is not implemented for ", name_of(type));
+Lowering lowering_of(const std::string& name, Node node) {
+  node.domain = "";
+  node.op = name;
+  node.opset = kNewestOpset;
+  return declaration_for(node).builder(node);
+}
+
+Operator resolve(const Graph& graph, const Node& node) {
+  const Declaration& declaration = declaration_for(node);
+  bool has_container = false;
+  for (const auto* values : {&node.inputs, &node.implicit_inputs, &node.outputs}) {
+    has_container |= require_supported_types(graph, *values, declaration.takes_narrow_types);
   }
-  return {&declaration, declaration.builder(node)};
+  if (declaration.accepts != nullptr && !declaration.accepts(node.input_types.at(0))) {
+    reject("the operator is not implemented for ", name_of(node.input_types[0]));
+  }
+  for (const auto& [name, attribute] : node.attributes) {
+    if (const Body* body = std::get_if<Body>(&attribute)) require_runnable(**body);
+  }
+  if (declaration.builder && !has_container) return {&declaration, declaration.builder(node), nullptr};
+  if (!declaration.host_builder) reject("the operator is implemented only for tensors");
+  return {&declaration, nullptr, declaration.host_builder(node)};
 }
 
 }  // namespace ortmlx::ops

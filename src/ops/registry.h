@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "graph/graph.h"
+#include "ops/host_step.h"
 #include "ops/value.h"
 
 namespace ortmlx::ops {
@@ -16,6 +17,10 @@ using Lowering = std::function<Outputs(const Inputs&)>;
 
 // Reads a node's attributes and returns its lowering, or calls reject() with the reason for declining.
 using Build = std::function<Lowering(const Node&)>;
+using BuildHostStep = std::function<HostStep(const Node&)>;
+
+constexpr auto kMicrosoft = "com.microsoft";
+constexpr auto kMl = "ai.onnx.ml";
 
 struct Declaration {
   std::string domain;
@@ -25,7 +30,10 @@ struct Declaration {
   bool (*accepts)(Type) = nullptr;
   std::vector<size_t> host_indices;
   bool reads_data = true;
+  bool takes_narrow_types = false;
+  bool (*draws)(const Node&) = nullptr;
   Build builder;
+  BuildHostStep host_builder;  // Used if there is no builder, or if the node handles a sequence or an optional.
 
   // The versions of the operator's schema that it covers.
   Declaration& opsets(int first, int last = kNewestOpset);
@@ -35,6 +43,13 @@ struct Declaration {
   Declaration& host_inputs(std::vector<size_t> indices);
   // For an operator whose results follow from its inputs' shapes.
   Declaration& shapes_only();
+  // For an operator that only moves elements, or that knows how narrow types are carried.
+  Declaration& narrow_types();
+  // For an operator whose nodes, or those that pass `test`, draw random numbers.
+  Declaration& random(bool (*test)(const Node&) = [](const Node&) { return true; });
+  Declaration& on_host(BuildHostStep function);
+  // The same for an operator without attributes.
+  Declaration& host_step(HostStep step);
 
   void build(Build function) { builder = std::move(function); }
   // For an operator without attributes.
@@ -53,20 +68,46 @@ class Registry {
 // One function for each family of operators.
 void declare_activations(Registry& op);
 void declare_arithmetic(Registry& op);
+void declare_attention(Registry& op);
+void declare_casts(Registry& op);
+void declare_control_flow(Registry& op);
 void declare_convolutions(Registry& op);
+void declare_einsum(Registry& op);
 void declare_generators(Registry& op);
 void declare_indexing(Registry& op);
+void declare_linear_algebra(Registry& op);
+void declare_losses(Registry& op);
+void declare_machine_learning(Registry& op);
+void declare_microsoft_attention(Registry& op);
+void declare_microsoft_layers(Registry& op);
 void declare_normalizations(Registry& op);
 void declare_pooling(Registry& op);
 void declare_products(Registry& op);
+void declare_quantization(Registry& op);
+void declare_random(Registry& op);
+void declare_recurrence(Registry& op);
 void declare_reductions(Registry& op);
+void declare_regions(Registry& op);
+void declare_resize(Registry& op);
+void declare_sampling(Registry& op);
+void declare_scatters(Registry& op);
+void declare_selections(Registry& op);
+void declare_sequences(Registry& op);
 void declare_shapes(Registry& op);
+void declare_signal(Registry& op);
 void declare_slicing(Registry& op);
 
+const Registry& registry();
+
+// Has a lowering or a host step.
 struct Operator {
   const Declaration* declaration;
   Lowering lowering;
+  HostStep host_step;
 };
+
+// The lowering of the ai.onnx operator `name` with the attributes of `node`, for operators that extend one.
+Lowering lowering_of(const std::string& name, Node node);
 
 // Throws std::invalid_argument, with the reason, for a node that must be declined.
 Operator resolve(const Graph& graph, const Node& node);

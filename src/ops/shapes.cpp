@@ -74,47 +74,42 @@ Build block_mover(bool to_space) {
 }  // namespace
 
 void declare_shapes(Registry& op) {
-  op("Identity").lower([](const Inputs& in) { return in[0]; });
-  op("Dropout").opsets(7).build([](const Node& node) {
-    if (node.inputs.size() > 2 && node.inputs[2] != kAbsent) reject("training_mode is not implemented");
-    return [mask_is_bool = node.opset >= 10](const Inputs& in) {
-      return Arrays{in[0], filled(in[0].shape(), 1, mask_is_bool ? mx::bool_ : in[0].dtype())};
-    };
-  });
-  op("Shape").shapes_only().build([](const Node& node) {
+  op("Identity").host_step([](const HostCall& in) { return in.inputs; }).lower([](const Inputs& in) { return in[0]; });
+  op("Shape").narrow_types().shapes_only().build([](const Node& node) {
     return [start = node.integer("start", 0), end = node.integer("end", INT32_MAX)](const Inputs& in) {
       return shape_of(in[0], start, end);
     };
   });
-  op("Size").shapes_only().lower([](const Inputs& in) { return scalar(in[0].size(), mx::int64); });
-  op("Reshape").opsets(5).host_inputs({1}).build([](const Node& node) {
+  op("Size").narrow_types().shapes_only().lower([](const Inputs& in) { return scalar(in[0].size(), mx::int64); });
+  op("Reshape").narrow_types().opsets(5).host_inputs({1}).build([](const Node& node) {
     return
         [allow_zero = node.flag("allowzero")](const Inputs& in) { return reshape(in[0], in.integers(1), allow_zero); };
   });
-  op("Flatten").build([](const Node& node) {
+  op("Flatten").narrow_types().build([](const Node& node) {
     return [axis = node.integer("axis", 1)](const Inputs& in) { return flatten(in[0], axis); };
   });
-  op("Squeeze").host_inputs({1}).build([](const Node& node) {
+  op("Squeeze").narrow_types().host_inputs({1}).build([](const Node& node) {
     return [listed = node.integers("axes")](const Inputs& in) {
       const Axes axes = to_axes(in.integers_or(1, listed), rank_of(in[0]));
       return axes.empty() ? mx::squeeze(in[0]) : mx::squeeze(in[0], axes);
     };
   });
-  op("Unsqueeze").host_inputs({1}).build([](const Node& node) {
+  op("Unsqueeze").narrow_types().host_inputs({1}).build([](const Node& node) {
     return [listed = node.integers("axes")](const Inputs& in) {
       const auto axes = in.integers_or(1, listed);
       return mx::expand_dims(in[0], to_axes(axes, rank_of(in[0]) + static_cast<int>(axes.size())));
     };
   });
-  op("Transpose").build([](const Node& node) {
+  op("Transpose").narrow_types().build([](const Node& node) {
     return [order = node.integers("perm")](const Inputs& in) {
       return order.empty() ? mx::transpose(in[0]) : mx::transpose(in[0], to_axes(order, rank_of(in[0])));
     };
   });
-  op("Expand").host_inputs({1}).lower([](const Inputs& in) {
+  op("Expand").narrow_types().host_inputs({1}).lower([](const Inputs& in) {
     return mx::broadcast_to(in[0], mx::broadcast_shapes(in[0].shape(), to_shape(in.integers(1))));
   });
-  op("Tile").opsets(6).host_inputs({1}).lower([](const Inputs& in) { return tile(in[0], in.integers(1)); });
+  op("Tile").narrow_types().opsets(6).host_inputs({1}).lower(
+      [](const Inputs& in) { return tile(in[0], in.integers(1)); });
   op("DepthToSpace").build(block_mover(/*to_space=*/true));
   op("SpaceToDepth").build(block_mover(/*to_space=*/false));
 }

@@ -1,4 +1,4 @@
-// Slice, Split, Concat, Pad and Trilu.
+// Slice, Split, Concat, Pad CenterCropPad and Trilu.
 #include "ops/slicing.h"
 
 #include <numeric>
@@ -137,7 +137,7 @@ void declare_slicing(Registry& op) {
   op("Slice").opsets(10).host_inputs({1, 2, 3, 4}).lower([](const Inputs& in) {
     return slice(in[0], in.integers(1), in.integers(2), in.integers_or(3, {}), in.integers_or(4, {}));
   });
-  op("Split").opsets(2).host_inputs({1}).build([](const Node& node) {
+  op("Split").narrow_types().opsets(2).host_inputs({1}).build([](const Node& node) {
     return [axis = node.integer("axis", 0), listed = node.integers("split"), parts = std::ssize(node.outputs),
             may_be_uneven = node.opset >= 18](const Inputs& in) {
       const Integers sizes = in.integers_or(1, listed);
@@ -148,16 +148,29 @@ void declare_slicing(Registry& op) {
       return split(in[0], along, sizes, parts);
     };
   });
-  op("Concat").opsets(4).build([](const Node& node) {
+  op("Concat").narrow_types().opsets(4).build([](const Node& node) {
     return [axis = node.get<int64_t>("axis")](const Inputs& in) { return concatenate(in.all(), axis); };
   });
-  op("Pad").opsets(2).host_inputs({1, 3}).build([](const Node& node) {
+  op("Pad").narrow_types().opsets(2).host_inputs({1, 3}).build([](const Node& node) {
     return [mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"}), listed = node.integers("pads"),
             value = node.number("value", 0)](const Inputs& in) {
       const array& x = in[0];
       const Axes axes = in.has(3) ? to_axes(in.integers(3), rank_of(x)) : axis_range(0, rank_of(x));
       const array fill = in.has(2) && in[2].size() > 0 ? mx::reshape(in[2], {}) : scalar_like(value, x);
       return pad(x, in.integers_or(1, listed), axes, mode, fill);
+    };
+  });
+  op("CenterCropPad").host_inputs({1}).build([](const Node& node) {
+    return [listed = node.integers("axes")](const Inputs& in) {
+      array x = in[0];
+      const Axes axes = listed.empty() ? axis_range(0, rank_of(x)) : to_axes(listed, rank_of(x));
+      const Shape sizes = to_shape(in.integers(1));
+      if (sizes.size() != axes.size()) reject("shape ", bracketed(sizes), " needs one entry for each axis");
+      for (size_t i = 0; i < axes.size(); ++i) {
+        const int growth = sizes[i] - x.shape(axes[i]);
+        x = pad_axis(x, axes[i], growth / 2, growth - growth / 2, scalar_like(0, x));
+      }
+      return x;
     };
   });
   op("Trilu").host_inputs({1}).build([](const Node& node) {

@@ -28,6 +28,8 @@ std::vector<int64_t> Inputs::integers_or(size_t index, const std::vector<int64_t
 
 int64_t Inputs::integer(size_t index) const { return host(index, true)->integers()[0]; }
 
+std::vector<double> Inputs::numbers(size_t index) const { return host(index, false)->numbers(); }
+
 double Inputs::number(size_t index) const { return host(index, true)->numbers()[0]; }
 
 std::string Inputs::describe() const {
@@ -52,6 +54,20 @@ Axes to_axes(std::span<const int64_t> axes, int rank) {
     result.push_back(axis);
   }
   return result;
+}
+
+const array& with_rank(const array& x, int rank, std::string_view name) {
+  if (rank_of(x) != rank) reject(name, " must have rank ", rank);
+  return x;
+}
+
+const array& with_shape(const array& x, const Shape& shape, std::string_view name) {
+  if (x.shape() != shape) reject(name, " must have shape ", bracketed(shape));
+  return x;
+}
+
+array positions(int64_t size, int trailing) {
+  return mx::expand_dims(mx::arange(to_size(size), mx::int64), axis_range(1, trailing + 1));
 }
 
 }  // namespace ortmlx::ops

@@ -12,7 +12,8 @@ using Value = std::optional<array>;
 
 class Inputs {
  public:
-  Inputs(std::vector<Value> values, const std::string& node) : values_(std::move(values)), node_(node) {}
+  Inputs(std::vector<Value> values, const std::string& node, Value key = std::nullopt)
+      : values_(std::move(values)), node_(node), key_(std::move(key)) {}
 
   const array& operator[](size_t index) const;
   bool has(size_t index) const { return index < values_.size() && values_[index].has_value(); }
@@ -23,7 +24,14 @@ class Inputs {
   std::vector<int64_t> integers(size_t index) const;
   std::vector<int64_t> integers_or(size_t index, const std::vector<int64_t>& fallback) const;
   int64_t integer(size_t index) const;
+  std::vector<double> numbers(size_t index) const;
   double number(size_t index) const;
+
+  // For an operator that draws random numbers: a uint64 that is new in each run.
+  const array& key() const { return key_.value(); }
+
+  // For lowering one operator in terms of another.
+  Inputs with(std::vector<Value> values) const { return {std::move(values), node_, key_}; }
 
   // The node's label, for errors found at run time.
   const std::string& node() const { return node_; }
@@ -36,6 +44,7 @@ class Inputs {
 
   std::vector<Value> values_;
   const std::string& node_;
+  Value key_;
 };
 
 // One array or several. Those that the node does not name are never computed.
@@ -51,5 +60,12 @@ inline int to_axis(int64_t axis, const array& x) { return to_axis(axis, rank_of(
 
 // The same for a list, which may not repeat an axis.
 Axes to_axes(std::span<const int64_t> axes, int rank);
+
+// Refuses a tensor of another rank or shape. `name` is what the operator's schema calls it.
+const array& with_rank(const array& x, int rank, std::string_view name);
+const array& with_shape(const array& x, const Shape& shape, std::string_view name);
+
+// 0, 1, ..., size - 1 as int64, followed by `trailing` axes of size 1.
+array positions(int64_t size, int trailing = 0);
 
 }  // namespace ortmlx::ops

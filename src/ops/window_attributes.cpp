@@ -19,6 +19,11 @@ Shape or_default(const Shape& values, size_t count, int fallback, const char* na
 
 }  // namespace
 
+Shape kernel_of(const array& weights) {
+  if (weights.ndim() < 3) reject("the weights must have rank 3 or more");
+  return {weights.shape().begin() + 2, weights.shape().end()};
+}
+
 WindowAttributes::WindowAttributes(const Node& node)
     : auto_pad_(node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""})),
       ceil_mode_(node.flag("ceil_mode")),
@@ -40,6 +45,14 @@ fused::Window WindowAttributes::given(const array& x, const Shape& kernel) const
           .pads_before = {pads.begin(), pads.begin() + rank},
           .pads_after = {pads.begin() + rank, pads.end()},
           .output = {}};
+}
+
+fused::Window WindowAttributes::for_convolution(const array& x, const array& weights, int groups) const {
+  fused::Window window = over(x, kernel_of(weights));
+  if (x.shape(1) != int64_t{weights.shape(1)} * groups || weights.shape(0) % groups != 0) {
+    reject("the channels of input and weights do not match in ", groups, " group(s)");
+  }
+  return window;
 }
 
 int64_t WindowAttributes::leading_share(int64_t total) const {

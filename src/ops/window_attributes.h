@@ -6,6 +6,9 @@
 
 namespace ortmlx::ops {
 
+// The spatial part of a convolution's weights.
+Shape kernel_of(const array& weights);
+
 class WindowAttributes {
  public:
   explicit WindowAttributes(const Node& node);
@@ -18,6 +21,9 @@ class WindowAttributes {
 
   // With automatic padding applied and the output's size worked out.
   fused::Window over(const array& x, const Shape& kernel) const;
+
+  // The same for the kernel of `weights`, having checked their channels.
+  fused::Window for_convolution(const array& x, const array& weights, int groups) const;
 
   // The part of `total` padding that goes before the data.
   int64_t leading_share(int64_t total) const;

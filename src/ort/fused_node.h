@@ -1,8 +1,8 @@
-// The kernel that ONNX Runtime calls to run one partition.
+// The kernel that ONNX Runtime calls for one partition.
 #pragma once
 
 #include "ort/api.h"
-#include "runtime/partition_runner.h"
+#include "runtime/graph_runner.h"
 
 namespace ortmlx::ort {
 
@@ -11,7 +11,10 @@ class FusedNode : public OrtNodeComputeInfo {
   FusedNode(Graph graph, std::shared_ptr<Session> session);
 
  private:
-  PartitionRunner runner_;
+  void compute(Ort::KernelContext context) const;
+
+  std::shared_ptr<Session> session_;
+  GraphRunner runner_;
 };
 
 }  // namespace ortmlx::ort

@@ -7,7 +7,7 @@
 namespace ortmlx::ort {
 
 // Nodes and types alone, which is enough to decide what to claim.
-Graph import_structure(std::span<const Ort::ConstNode> nodes);
+Graph import_structure(std::span<const Ort::ConstNode> nodes, const std::vector<Ort::ConstValueInfo>& outputs);
 
 // With weights, and with inputs and outputs in the order of the fused node's.
 Graph import_partition(Ort::ConstGraph graph, Ort::ConstNode fused_node);

@@ -11,6 +11,16 @@ void inform(const Ort::Logger& logger, const std::string& message) {
   ORT_CXX_LOG_NOEXCEPT(logger, ORT_LOGGING_LEVEL_INFO, text(kProviderName, ' ', message).c_str());
 }
 
+bool is_runnable(Ort::ConstNode node) {
+  const Graph graph = import_structure({&node, 1}, {});
+  try {
+    ops::resolve(graph, graph.nodes[0]);
+    return true;
+  } catch (const std::invalid_argument&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Provider::Provider(const OptionEntries& options, const OrtLogger* logger) : OrtEp{}, logger_(logger) {
@@ -27,10 +37,9 @@ Provider::Provider(const OptionEntries& options, const OrtLogger* logger) : OrtE
     for (OrtNodeComputeInfo* kernel : std::span(kernels, count)) delete static_cast<FusedNode*>(kernel);
   };
   try {
-    session_ = std::make_shared<Session>(Options::parse(options));
-    if (logger_.GetLoggingSeverityLevel() <= ORT_LOGGING_LEVEL_INFO) {
-      session_->log = [logger = logger_](const std::string& message) { inform(logger, message); };
-    }
+    const bool is_heard = logger_.GetLoggingSeverityLevel() <= ORT_LOGGING_LEVEL_INFO;
+    session_ = std::make_shared<Session>(Options::parse(options),
+                                         is_heard ? std::bind_front(inform, logger_) : Session::Log());
   } catch (...) {
     setup_error_ = std::current_exception();
   }
@@ -47,14 +56,19 @@ bool Provider::accepts(const Graph& graph, const Node& node) const {
 }
 
 void Provider::claim(Ort::ConstGraph source, OrtEpGraphSupportInfo* support) const {
+  // Bodies are offered before their nodes, which we can take whole only if nothing inside is fused yet.
+  if (const Ort::ConstNode owner = source.GetParentNode(); owner != nullptr && is_runnable(owner)) return;
   const std::vector<Ort::ConstNode> nodes = source.GetNodes();
-  const Graph graph = import_structure(nodes);
+  const Graph graph = import_structure(nodes, source.GetOutputs());
   std::vector<bool> claimed;
   for (size_t i = 0; i < nodes.size(); ++i) {
     claimed.push_back(nodes[i].GetEpName().empty() && (setup_error_ || accepts(graph, graph.nodes[i])));
   }
+  const auto decline = [&](const Node& node, const std::string& reason) {
+    inform(logger_, text("declines ", node.label(), ": ", reason));
+  };
   const OrtNodeFusionOptions options{.ort_version_supported = ORT_API_VERSION, .drop_constant_initializers = true};
-  for (const std::vector<int>& group : partition(graph, claimed)) {
+  for (const std::vector<int>& group : partition(graph, claimed, decline)) {
     std::vector<const OrtNode*> members;
     members.reserve(group.size());
     for (const int index : group) members.push_back(nodes[index]);

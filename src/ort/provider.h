@@ -4,7 +4,7 @@
 #include <exception>
 
 #include "ort/api.h"
-#include "runtime/partition_runner.h"
+#include "runtime/session.h"
 
 namespace ortmlx::ort {
 

@@ -86,10 +86,34 @@ Match absorb_casts(const Tape& tape, const array& node) {
   return fused::make(*fused::as<fused::Norm>(source), node.shape(), {operand(wide, 0)});
 }
 
+// The argument of a reduction along one axis, seen through the casts of half precision, and that axis.
+std::optional<std::pair<array, int>> reduced_by(const array& node, std::string_view reduction) {
+  const auto uncast = [](const array& x) {
+    return is(x, "AsType") && is_float(type_of(operand(x, 0))) ? operand(x, 0) : x;
+  };
+  const array result = uncast(unbroadcast(node));
+  if (!is(result, reduction) || state_of<mx::Reduce>(result).second.size() != 1) return std::nullopt;
+  return std::pair(uncast(operand(result, 0)), state_of<mx::Reduce>(result).second[0]);
+}
+
+// Matches y - log(sum(exp(y))), where y = x - max(x). As written, it rounds small results to zero.
+Match match_log_softmax(const array& node) {
+  if (!is(node, "Subtract") || !is(operand(node, 0), "Subtract")) return std::nullopt;
+  const array& shifted = operand(node, 0);
+  const array& logarithm = unbroadcast(operand(node, 1));
+  const auto sum = is(logarithm, "Log") ? reduced_by(operand(logarithm, 0), "Sum") : std::nullopt;
+  const auto top = reduced_by(operand(shifted, 1), "Max");
+  const bool matches = sum && top && sum->second == top->second && is(sum->first, "Exp") &&
+                       sum->first.dtype() == node.dtype() && same(operand(sum->first, 0), shifted) &&
+                       same(top->first, operand(shifted, 0));
+  return matches ? Match(fused::log_softmax(top->first, top->second)) : std::nullopt;
+}
+
 }  // namespace
 
 void fuse_norms(Tape& tape) {
   tape.rewrite([&](const array& node) -> Match {
+    if (Match result = match_log_softmax(node)) return result;
     if (!is_single_or_half(type_of(node)) || node.ndim() == 0) return std::nullopt;
     if (Match result = match_quotient(node)) return result;
     if (Match result = absorb_affine(tape, node)) return result;

@@ -9,7 +9,7 @@ namespace ortmlx::passes {
 // GELU, SiLU, hard swish and ReLU6 from their parts.
 void fuse_activations(Tape& tape);
 
-// Layer and RMS normalisation from their parts.
+// Layer normalisation, RMS normalisation and log-softmax from their parts.
 void fuse_norms(Tape& tape);
 
 // Product, scale, mask, softmax, product.

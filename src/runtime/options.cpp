@@ -41,6 +41,7 @@ Options Options::parse(const OptionEntries& entries) {
       {"cache_limit_bytes", [&](const Entry& e) { options.cache_limit_bytes = e.count<size_t>(); }},
       {"device", [&](const Entry& e) { options.device = static_cast<Device>(e.choice({"auto", "gpu", "cpu"})); }},
       {"device_id", [&](const Entry& e) { options.gpu.device_id = e.count<int>(); }},
+      {"max_loop_trips", [&](const Entry& e) { options.max_loop_trips = e.count<int64_t>(); }},
   };
   for (const auto& [key, value] : entries) {
     const auto reader = readers.find(key);

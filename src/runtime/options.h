@@ -17,6 +17,7 @@ struct Options {
   bool plain = false;
   GpuSettings gpu;
   size_t cache_limit_bytes = size_t{2} << 30U;
+  int64_t max_loop_trips = 10'000'000;
 
   // An unknown key or value is an error that lists the valid ones.
   static Options parse(const OptionEntries& entries);

@@ -15,7 +15,7 @@ namespace ortmlx {
 // Everything needed to run one segment at one signature. Immutable.
 struct Plan {
   std::unique_ptr<Executable> executable;
-  std::vector<std::vector<int64_t>> output_shapes;
+  std::vector<Shape> output_shapes;
   std::vector<WeightPtr> constants;  // Held so that other plans can share them.
   size_t own_bytes = 0;
 };

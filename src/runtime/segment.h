@@ -1,18 +1,28 @@
 // A run of nodes whose shapes all follow from its signature, and so can be traced as one tape.
 #pragma once
 
+#include <atomic>
+
 #include "graph/graph.h"
 #include "ops/registry.h"
 #include "runtime/folder.h"
 
 namespace ortmlx {
 
+// Counts up from a node's seed, giving each of its runs a key of its own for random numbers.
+using KeySource = std::shared_ptr<std::atomic<uint64_t>>;
+
+// A node with its operator.
+struct Member {
+  Member(const Graph& graph, const Node& node);
+
+  const Node* node;
+  ops::Operator op;
+  std::string label;
+  KeySource keys;  // Null unless it draws random numbers.
+};
+
 struct Segment {
-  struct Member {
-    const Node* node;
-    ops::Operator op;
-    std::string label;
-  };
   struct Input {
     ValueId value;
     bool steers_shapes;  // Its elements are part of the signature.
@@ -20,13 +30,12 @@ struct Segment {
 
   std::vector<Member> members;
   std::vector<Input> inputs;
+  std::vector<KeySource> keys;
   std::vector<ValueId> outputs;
 
-  // Lowers the nodes on `arguments`, one for each input: a constant if it steers shapes, else a placeholder.
+  // Lowers the nodes. `arguments` has one for each input, a constant if it steers shapes and else a
+  // placeholder, and then a placeholder for each key.
   Arrays trace(const Graph& graph, const Arrays& arguments, Folder& folder) const;
 };
-
-// Cuts a graph wherever a shape depends on computed data. Most models are one segment.
-std::vector<Segment> cut_into_segments(const Graph& graph);
 
 }  // namespace ortmlx

@@ -1,6 +1,7 @@
 // The leaves of a traced graph. Neither kind has memory in MLX: back ends decide where data lives.
 #pragma once
 
+#include "core/host_value.h"
 #include "core/mlx.h"
 #include "core/weight.h"
 
@@ -25,6 +26,18 @@ array detached(const array& node);
 array constant(WeightPtr weight);
 array constant(std::span<const int64_t> values, Shape shape);
 inline array constant(std::span<const int64_t> values) { return constant(values, {static_cast<int>(values.size())}); }
+
+// Converts `values` to the type.
+template <class Values>
+array table(const Values& values, Shape shape, mx::Dtype dtype) {
+  HostTensor tensor = HostTensor::of(type_of(dtype), std::move(shape), values);
+  return constant(std::make_shared<Weight>(tensor.type, tensor.shape, std::move(tensor.bytes)));
+}
+
+template <class Values>
+array table(const Values& values, mx::Dtype dtype) {
+  return table(values, {to_size(std::ssize(values))}, dtype);
+}
 
 // MLX's own literals carry a type that would widen half-precision operands.
 template <class Number>

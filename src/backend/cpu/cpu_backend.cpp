@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backend/context_pool.h"
+#include "backend/cpu/dense_kernels.h"
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/products.h"
 #include "core/mlx_thread.h"
@@ -46,6 +47,7 @@ class CpuTarget final : public Target {
   View product(Builder& builder, const array& node) override { return schedule_product(builder, node); }
   bool has_conv(const array& node) const override { return is_single_or_half(type_of(node)); }
   View conv(Builder& builder, const array& node) override { return schedule_conv(builder, node); }
+  bool has_dense_kernel(const array& node) const override { return dense_kernel(node) != nullptr; }
   Kernel mlx_kernel(const array& node) override { return cpu::mlx_kernel(node); }
 };
 
@@ -122,17 +124,6 @@ class CpuBackend final : public Backend {
   ContextPool<Arena> arenas_;
 };
 
-// MLX fills a range from its thread, and shape arithmetic is full of short ones.
-Kernel arange_kernel(const array& node) {
-  return [state = state_of<mx::Arange>(node), count = node.size(), type = type_of(node)](const Operands& operands,
-                                                                                         const Frame&) {
-    const auto [start, stop, step] = state;
-    with_host_type(type, [&, first = start, delta = step]<class T>(T) {
-      for (size_t i = 0; i < count; ++i) operands.get<T>(0)[i] = static_cast<T>(first + static_cast<double>(i) * delta);
-    });
-  };
-}
-
 }  // namespace
 
 std::unique_ptr<Backend> make_backend() { return std::make_unique<CpuBackend>(); }
@@ -154,7 +145,7 @@ void copy(const View& to, std::byte* to_buffer, const View& from, const std::byt
 }
 
 Kernel mlx_kernel(const array& node) {
-  if (is(node, "Arange")) return arange_kernel(node);
+  if (Kernel kernel = dense_kernel(node)) return kernel;
   return [call = detached(node)](const Operands& operands, const Frame&) {
     on_mlx_thread([&] {
       const auto result_count = static_cast<int>(call.outputs().size());

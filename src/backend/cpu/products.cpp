@@ -52,6 +52,19 @@ MatrixJob job_with(const fused::Epilogue& epilogue, int columns, int result_stri
   return job;
 }
 
+// Bytes as floats, each made of four neighbours along `axis`.
+View in_fours(Builder& builder, const View& bytes, int axis) {
+  Axes order = axis_range(0, bytes.rank() + 1);
+  std::rotate(order.begin() + axis + 1, order.begin() + axis + 2, order.end());
+  View view = builder.with_contiguous_rows(bytes.split(axis, 4).permuted(order), bytes.type, 4);
+  view.shape.pop_back();
+  view.strides.pop_back();
+  for (int64_t& stride : view.strides) stride /= 4;
+  view.offset /= 4;
+  view.type = Type::f32;
+  return view;
+}
+
 // Integers and float64.
 View schedule_exact_product(Builder& builder, const array& node) {
   const Type type = domain_of(type_of(node));
@@ -91,23 +104,27 @@ View padded_input(Builder& builder, const array& input, const fused::Window& win
 }  // namespace
 
 View schedule_product(Builder& builder, const array& node) {
-  if (!is_single_or_half(type_of(node))) return schedule_exact_product(builder, node);
-  const fused::Epilogue& epilogue = fused::as<fused::Product>(node)->epilogue;
+  const bool of_bytes = is(node, fused::ByteProduct::kName);
+  if (!of_bytes && !is_single_or_half(type_of(node))) return schedule_exact_product(builder, node);
+  const fused::Epilogue epilogue = of_bytes ? fused::Epilogue{} : fused::as<fused::Product>(node)->epilogue;
   const Arrays& inputs = node.inputs();
   const int batch_rank = rank_of(inputs[1]) - 2;
-  const View a = builder.with_contiguous_rows(builder.view(inputs[0]), Type::f32);
-  const View& factor = builder.view(inputs[1]);
+  const View& left = builder.view(inputs[0]);
+  const View& right = builder.view(inputs[1]);
+  const View a = of_bytes ? in_fours(builder, left, left.rank() - 1) : builder.with_contiguous_rows(left, Type::f32);
+  const View factor = of_bytes ? in_fours(builder, right, batch_rank) : right;
   const bool is_read_in_place = !builder.is_constant(factor) && factor.type == Type::f32 &&
                                 factor.has_contiguous_rows() && factor.strides[batch_rank] != 0;
   const View b = is_read_in_place ? factor : pack(builder, factor, batch_rank);
-  const View result = builder.allocate(Type::f32, node.shape());
+  const View result = builder.allocate(of_bytes ? Type::i32 : Type::f32, node.shape());
 
   MatrixJob job = job_with(epilogue, node.shape(-1), node.shape(-1), b.type);
   job.batch = make_loop<4>(node.shape(), axis_range(0, batch_rank), {result.strides, a.strides, b.strides});
   job.rows = make_loop<1>(node.shape(), axis_range(batch_rank, rank_of(node) - 1), {a.strides});
   job.unpacked_stride = is_read_in_place ? b.strides[batch_rank] : 0;
   job.runs = {0};
-  job.run_length = inputs[0].shape(-1);
+  job.run_length = a.shape.back();
+  job.of_bytes = of_bytes;
   builder.emit({result, a, b, builder.dense(builder.view(epilogue.bias(inputs)), Type::f32),
                 builder.dense(builder.view(epilogue.residual(inputs)), Type::f32)},
                make_kernel(job));

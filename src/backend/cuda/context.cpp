@@ -56,11 +56,10 @@ void for_each_part(const Layout::Side& side, Range range, Use use) {
 template <class Work>
 void in_parallel(const Threads& threads, const Gpu& gpu, size_t count, Work work) {
   std::atomic<cudaError_t> status = cudaSuccess;
-  auto task = [&](size_t index) {
+  threads.for_each(count, [&](size_t index) {
     const CurrentDevice device(gpu.id);
     if (const cudaError_t error = work(index); error != cudaSuccess) status = error;
-  };
-  threads.run(count, [](void* self, size_t index) { (*static_cast<decltype(task)*>(self))(index); }, &task);
+  });
   check(status);
 }
 

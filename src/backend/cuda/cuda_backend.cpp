@@ -60,7 +60,7 @@ class CudaTarget final : public Target {
   View conv(Builder& builder, const array& node) override { return schedule_conv(gpu_, builder, node); }
 
   Kernel mlx_kernel(const array& node) override {
-    if (!has_doubles(node)) return device_step(gpu_, node);
+    if (!needs_cpu(node)) return device_step(gpu_, node);
     uses_host_ = true;
     return host_step(node);
   }

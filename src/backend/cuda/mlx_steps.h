@@ -9,7 +9,7 @@ namespace ortmlx::cuda {
 // Replays MLX's own kernels.
 steps::Kernel device_step(const Gpu& gpu, const array& node);
 
-// Goes through the host, for float64, which MLX lacks on the GPU. It cannot be recorded.
+// Goes through the host, for what MLX lacks on the GPU. It cannot be recorded.
 steps::Kernel host_step(const array& node);
 
 }  // namespace ortmlx::cuda

@@ -86,7 +86,7 @@ class PlainExecutable final : public Executable {
   }
 
   mx::Stream stream_for(const array& node) const {
-    return mx::default_stream(has_doubles(node) ? mx::Device(mx::Device::cpu) : device_);
+    return mx::default_stream(needs_cpu(node) ? mx::Device(mx::Device::cpu) : device_);
   }
 
   Arrays apply(const array& node, const Arrays& inputs) const {

@@ -46,7 +46,8 @@ View attention(Builder& builder, const array& node) {
 }  // namespace
 
 Scheduler find_attention(const array& node, const Target& target) {
-  return is(node, fused::Attention::kName) && alignment_for(node, target) > 0 ? attention : nullptr;
+  const bool is_known = is(node, fused::Attention::kName) && is_single_or_half(type_of(node));
+  return is_known && alignment_for(node, target) > 0 ? attention : nullptr;
 }
 
 }  // namespace ortmlx::steps

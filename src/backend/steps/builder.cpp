@@ -111,7 +111,7 @@ WeightPtr Builder::assemble_weight(Weight& source, const View& whole, const std:
   const Bytes bytes = source.bytes();
   for (const Piece& piece : pieces) copy(piece.to, result->bytes().get(), piece.from, bytes.get());
 
-  if (covered == source.count() && whole.type == source.type()) {
+  if (covered * size_of(whole.type) == source.size() && whole.type == pieces[0].from.type) {
     source.release([=](std::byte* restored) {
       const Bytes assembled = result->bytes();
       for (const Piece& piece : pieces) copy(piece.from, restored, piece.to, assembled.get());

@@ -37,6 +37,15 @@ View as_strided(Builder& builder, const array& node) {
   return {input.buffer, input.type, shape, strides, input.offset + static_cast<int64_t>(offset)};
 }
 
+// Reads the same bits as another type of the same size.
+View reinterpret(Builder& builder, const array& node) {
+  View view = first_input(builder, node);
+  const Type type = type_of(node.inputs()[0]);
+  if (view.type != type) view = builder.dense(view, type);
+  view.type = type_of(node);
+  return view;
+}
+
 // In the layout of `like`, unless the caller wants it row-major or `like` has no layout of its own.
 View allocate_like(Builder& builder, const array& node, const View& like) {
   if (builder.is_output(node)) return builder.allocate(type_of(node), node.shape());
@@ -127,6 +136,7 @@ Scheduler find_movement(const array& node) {
       {"Slice", slice},       {"AsStrided", as_strided},  {"Concatenate", concatenate}, {"Pad", pad},
       {"Gather", gather},     {"GatherAxis", gather_axis}};
   if (is_reshape(node)) return reshape;
+  if (is(node, "View") && node.itemsize() == node.inputs()[0].itemsize()) return reinterpret;
   if (is(node, "Gather") && node.inputs().size() > GatherJob::kMaxIndices + 1) return nullptr;
   const auto found = kSchedulers.find(node.primitive().name());
   return found == kSchedulers.end() ? nullptr : found->second;

@@ -64,7 +64,7 @@ enum class Opcode : uint8_t {
   select,         // a ? b : c.
   activate,       // The Activation numbered `immediate`.
   check_index,    // The upper half of `immediate` numbers the check; the lower is the size of the axis.
-  check_divisor,  // The upper half of `immediate` numbers the check.
+  check_nonzero,  // The upper half of `immediate` numbers the check.
 #define ORTMLX_ENUMERATOR(name, value) name,
   ORTMLX_ALL_FUNCTIONS(ORTMLX_ENUMERATOR)
 #undef ORTMLX_ENUMERATOR

@@ -12,7 +12,8 @@ Scheduler find_scheduler(const array& node, const Target& target) {
   if (const Scheduler found = find_movement(node)) return found;
   if (const Scheduler found = find_reduction(node)) return found;
   if (const Scheduler found = find_window(node)) return found;
-  if (is(node, fused::Product::kName)) return target.has_product(node) ? product : nullptr;
+  if (is(node, fused::Product::kName) || is(node, fused::ByteProduct::kName))
+    return target.has_product(node) ? product : nullptr;
   if (is(node, fused::Conv::kName)) return target.has_conv(node) ? conv : nullptr;
   return find_attention(node, target);
 }
@@ -39,7 +40,7 @@ void schedule_with_mlx(Builder& builder, const array& node) {
 
 Schedule schedule(Tape tape, Target& target) {
   fused::expand(tape, [&](const array& node) {
-    return ElementwiseGroups::accepts(node) || find_scheduler(node, target) != nullptr;
+    return ElementwiseGroups::accepts(node) || find_scheduler(node, target) != nullptr || target.has_dense_kernel(node);
   });
   const ElementwiseGroups groups(tape);
   Builder builder(tape, target);

@@ -45,6 +45,9 @@ class Target {
   virtual bool has_conv(const array& node) const = 0;
   virtual View conv(Builder& builder, const array& node) = 0;
 
+  // Whether mlx_kernel() also knows this fused operation.
+  virtual bool has_dense_kernel(const array& /*node*/) const { return false; }
+
   // Runs MLX's own primitive. Operands: the node's outputs, then its inputs, all dense in their own types.
   virtual Kernel mlx_kernel(const array& node) = 0;
 };

@@ -102,7 +102,7 @@ class Worker {
         for (int i = 0; i < height; ++i) tile.left[i] = left.first + (first + i) * left.stride;
         tile.result = result.first + first * result.stride + column;
         if (residual != nullptr) tile.residual = residual + first * tile.residual_stride + column;
-        multiply(tile, height);
+        multiply<FloatTerms>(tile, height);
       }
     }
   }

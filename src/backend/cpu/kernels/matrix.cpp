@@ -112,7 +112,7 @@ class Multiplier {
           const int64_t offset = at.of[0] + (first_row + row) * job_.result_stride + column;
           tile.result = operands.get<float>(0) + offset;
           tile.residual = operands.at[4] == nullptr ? nullptr : operands.get<float>(4) + offset;
-          multiply(tile, height);
+          multiply_(tile, height);
           if (tile.finishes && job_.activation > Activation::relu) {
             activate(tile.result, tile.result, tile.columns, job_.activation, height, job_.result_stride);
           }
@@ -123,6 +123,7 @@ class Multiplier {
   }
 
   MatrixJob job_;
+  void (*multiply_)(const Tile&, int) = job_.of_bytes ? byte_multiplier() : multiply<FloatTerms>;
   int64_t depth_;
   int panels_;
   std::vector<Slice> slices_;

@@ -37,7 +37,25 @@ struct Tile {
   int prefetch_step = 0;
 };
 
-template <int kRows, int kVectors>
+struct FloatTerms {
+  static HWY_INLINE Floats add(Floats a, Floats b) { return a + b; }
+  static HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return hn::MulAdd(a, b, sum); }
+};
+
+// A lane holds four uint8 on the left, four int8 on the right, and an int32 in the sums.
+struct ByteTerms {
+  template <class T>
+  static HWY_INLINE auto as(Floats x) {
+    return hn::BitCast(hn::ScalableTag<T>(), x);
+  }
+  static HWY_INLINE Floats add(Floats a, Floats b) { return hn::BitCast(kFloats, as<int32_t>(a) + as<int32_t>(b)); }
+  static HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+    return hn::BitCast(kFloats, hn::SumOfMulQuadAccumulate(hn::ScalableTag<int32_t>(), as<uint8_t>(a), as<int8_t>(b),
+                                                           as<int32_t>(sum)));
+  }
+};
+
+template <class Terms, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
   const int last_count = tile.columns - (kVectors - 1) * kLanes;
   const auto for_each_sum = [&](const auto& body) ORTMLX_INLINED {
@@ -60,17 +78,19 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
     for (int64_t k = tile.runs[run]; k < end; ++k, panel += kVectors * kLanes, prefetch += prefetch_step) {
       __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
       for_each_sum([&](int row, int v, int) ORTMLX_INLINED {
-        sums[row][v] = hn::MulAdd(splat(tile.left[row][k]), hn::LoadU(kFloats, panel + v * kLanes), sums[row][v]);
+        sums[row][v] =
+            Terms::multiply_add(splat(tile.left[row][k]), hn::LoadU(kFloats, panel + v * kLanes), sums[row][v]);
       });
     }
   }
 
   const auto add = [&](const float* term, int64_t stride) ORTMLX_INLINED {
-    for_each_sum([&](int row, int v, int n)
-                     ORTMLX_INLINED { sums[row][v] += load(kFloats, term + row * stride + v * kLanes, n); });
+    for_each_sum([&](int row, int v, int n) ORTMLX_INLINED {
+      sums[row][v] = Terms::add(sums[row][v], load(kFloats, term + row * stride + v * kLanes, n));
+    });
   };
   if (tile.continues) add(result, result_stride);
-  if (tile.finishes) {
+  if (std::is_same_v<Terms, FloatTerms> && tile.finishes) {
     if (tile.alpha != 1) for_each_sum([&](int row, int v, int) ORTMLX_INLINED { sums[row][v] *= splat(tile.alpha); });
     if (tile.bias != nullptr) add(tile.bias, 0);
     if (tile.residual != nullptr) add(tile.residual, tile.residual_stride);
@@ -80,12 +100,29 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
                    ORTMLX_INLINED { store(kFloats, sums[row][v], result + row * result_stride + v * kLanes, n); });
 }
 
-inline void multiply(const Tile& tile, int rows) {
+template <class Terms>
+void multiply(const Tile& tile, int rows) {
   static constexpr auto kKernels = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    return std::array{&multiply_tile<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
+    return std::array{&multiply_tile<Terms, kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
   }(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   kKernels[(rows - 1) * kTileVectors + (tile.columns - 1) / kLanes](tile);
 }
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+// One instruction is not worth building every kernel for another of Highway's targets.
+struct VnniTerms : ByteTerms {
+  static HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+};
+
+inline auto byte_multiplier() {
+  return __builtin_cpu_supports("avx512vnni") ? multiply<VnniTerms> : multiply<ByteTerms>;
+}
+#else
+inline auto byte_multiplier() { return multiply<ByteTerms>; }
+#endif
 
 // Copies rows that lie `stride` apart into a panel.
 HWY_INLINE void pack_panel(float* panel, const float* from, int64_t stride, int depth, int columns) {

@@ -1,0 +1,129 @@
+// The attention operators that ONNX Runtime's transformer optimiser emits.
+#include "fused/pointwise.h"
+#include "fused/product.h"
+#include "ops/attention.h"
+#include "ops/registry.h"
+#include "ops/slicing.h"
+
+namespace ortmlx::ops {
+namespace {
+
+struct Settings {
+  explicit Settings(const Node& node)
+      : heads(node.count("num_heads")),
+        scale(node.number("scale", 0)),
+        masked(node.number("mask_filter_value", -10000)),
+        is_causal(node.flag("unidirectional")) {}
+
+  // Lengths, then optionally starts; or 1 for each key that counts, optionally for each query too.
+  static array kept_keys(const array& mask, int batch, int keys) {
+    if (mask.ndim() == 2 || mask.ndim() == 3) {
+      return mx::expand_dims(mask > scalar_like(0, mask), mask.ndim() == 2 ? Axes{1, 2} : Axes{1});
+    }
+    if (mask.ndim() != 1 || (mask.shape(0) != batch && mask.shape(0) != 2 * batch))
+      reject("a mask of this shape is not implemented");
+    const auto bound = [&](int first) {
+      return mx::reshape(slice_axis(mask, 0, first, first + batch), {batch, 1, 1, 1});
+    };
+    const array before_end = positions(keys) < bound(0);
+    return mask.shape(0) == batch ? before_end : before_end && positions(keys) >= bound(batch);
+  }
+
+  Attending attend(const Arrays& qkv, const Value& mask, const Value& bias, int past) const {
+    Attending attending(qkv[0], qkv[1], qkv[2], scale);
+    if (bias) attending.add_bias(*bias);
+    if (mask) {
+      // A filter value beyond half precision would become infinite.
+      const double value = std::max<double>(masked, mx::finfo(qkv[0].dtype()).min);
+      attending.add_bias(mx::where(kept_keys(*mask, qkv[0].shape(0), qkv[1].shape(2)), scalar_like(0, qkv[0]),
+                                   scalar_like(value, qkv[0])));
+    }
+    if (is_causal && qkv[0].shape(2) > 1)
+      attending.allow(attending.distances(scalar(past, mx::int64)) >= scalar(0, mx::int64));
+    return attending;
+  }
+
+  int heads;
+  double scale, masked;
+  bool is_causal;
+};
+
+Lowering attention(const Node& node) {
+  if (node.flag("do_rotary") || node.flag("past_present_share_buffer"))
+    reject("rotation and a shared cache are not implemented");
+  return [settings = Settings(node), listed = to_shape(node.integers("qkv_hidden_sizes")),
+          wants_present = node.has_output(1)](const Inputs& in) {
+    const int width = with_rank(in[1], 2, "the weights").shape(1);
+    const Shape sizes = listed.empty() ? Shape(3, width / 3) : listed;
+    if (sizes.size() != 3 || int64_t{sizes[0]} + sizes[1] + sizes[2] != width)
+      reject("the weights are not those of Q, K and V");
+    array projected = fused::product(with_rank(in[0], 3, "the input"), in[1]);
+    if (in.has(2)) projected = projected + with_shape(in[2], {width}, "the bias");
+    Arrays qkv;
+    for (int i = 0, start = 0; i < 3; start += sizes[i++]) {
+      const Value past = i > 0 && in.has(4) ? Value(pick(with_rank(in[4], 5, "the past"), 0, i - 1)) : std::nullopt;
+      qkv.push_back(after_past(past, split_heads(slice_axis(projected, 2, start, start + sizes[i]), settings.heads)));
+    }
+    Arrays outputs{
+        merge_heads(settings.attend(qkv, in.optional(3), in.optional(5), qkv[1].shape(2) - qkv[0].shape(2)).result())};
+    if (wants_present) outputs.push_back(mx::stack({qkv[1], qkv[2]}, 0));
+    return outputs;
+  };
+}
+
+Lowering multi_head_attention(const Node& node) {
+  if (node.has_input(8) || node.has_input(9)) reject("a shared cache is not implemented");
+  return [settings = Settings(node), wants_scores = node.has_output(3)](const Inputs& in) {
+    Arrays qkv;
+    for (size_t i = 0; qkv.size() < 3; ++i) {
+      const array& x = in[i];
+      // Rank 5 packs several of Q, K and V as [batch, positions, heads, which, size].
+      for (int which = 0; x.ndim() == 5 && which < x.shape(3); ++which)
+        qkv.push_back(mx::swapaxes(pick(x, 3, which), 1, 2));
+      if (x.ndim() != 5) qkv.push_back(x.ndim() == 4 ? x : split_heads(x, settings.heads));
+    }
+    if (qkv.size() != 3) reject("the inputs do not hold Q, K and V");
+    // Keys and values that come as heads are a finished cache, to which the bias has been added.
+    const int biased = !in.has(3) ? 0 : (in.has(1) && in[1].ndim() == 4 ? 1 : 3);
+    for (int i = 0, start = 0; i < biased; ++i) {
+      const Shape shape{qkv[i].shape(1), 1, qkv[i].shape(3)};
+      qkv[i] = qkv[i] +
+               mx::reshape(slice_axis(with_rank(in[3], 1, "the bias"), 0, start, start + shape[0] * shape[2]), shape);
+      start += shape[0] * shape[2];
+    }
+    for (const int i : {1, 2}) qkv[i] = after_past(in.optional(5 + i), qkv[i]);
+    const Attending attending = settings.attend(qkv, in.optional(4), in.optional(5), in.has(6) ? in[6].shape(2) : 0);
+    Arrays outputs{merge_heads(attending.result()), qkv[1], qkv[2]};
+    if (wants_scores) outputs.push_back(mx::astype(attending.scores(Attending::Stage::biased), qkv[0].dtype()));
+    return outputs;
+  };
+}
+
+Lowering rotary_embedding(const Node& node) {
+  if (node.flag("is_packed_batching")) reject("packed batches are not implemented");
+  return [interleaved = node.flag("interleaved"), heads = node.integer("num_heads", 0),
+          rotated = node.integer("rotary_embedding_dim", 0)](const Inputs& in) {
+    const int pairs = rotated == 0 ? with_rank(in[2], 2, "a cache").shape(1) : to_size(rotated) / 2;
+    const array x = in[0].ndim() == 3 ? split_heads(in[0], heads > 0 ? heads : in[0].shape(2) / std::max(2 * pairs, 1))
+                                      : with_rank(in[0], 4, "the input");
+    // A single position is that of the first token.
+    const array at = in[1].ndim() == 2 ? in[1] : mx::reshape(in[1], {1, 1}) + positions(x.shape(2));
+    const auto angles = [&](const array& cache) {
+      return slice_axis(
+          mx::take(with_rank(cache, 2, "a cache"), fused::checked_indices(at, cache.shape(0), in.node()), 0), 2, 0,
+          pairs);
+    };
+    const array y = rotate(x, angles(in[2]), angles(in[3]), interleaved);
+    return in[0].ndim() == 3 ? merge_heads(y) : y;
+  };
+}
+
+}  // namespace
+
+void declare_microsoft_attention(Registry& op) {
+  op("Attention", kMicrosoft).build(attention);
+  op("MultiHeadAttention", kMicrosoft).build(multi_head_attention);
+  op("RotaryEmbedding", kMicrosoft).build(rotary_embedding);
+}
+
+}  // namespace ortmlx::ops

@@ -1,0 +1,186 @@
+// Operators that pick elements by their values. All but TopK give results whose size depends on the data.
+#include <numeric>
+
+#include "fused/ranking.h"
+#include "ops/registry.h"
+#include "ops/slicing.h"
+
+namespace ortmlx::ops {
+namespace {
+
+using Integers = std::vector<int64_t>;
+
+HostTensor vector_of(const Integers& values) {
+  return HostTensor::of(Type::i64, {to_size(std::ssize(values))}, values);
+}
+
+HostTensor flattened(const HostTensor& x) { return {x.type, {to_size(x.count())}, x.bytes}; }
+
+Integers nonzero_positions(const HostTensor& x) {
+  Integers found;
+  with_host_type(x.type, [&]<class T>(T) {
+    for (int64_t i = 0, count = x.count(); i < count; ++i) {
+      if (x.data<T>()[i] != T(0)) found.push_back(i);
+    }
+  });
+  return found;
+}
+
+HostValues nonzero(const HostCall& in) {
+  const HostTensor& x = in[0];
+  Integers flat = nonzero_positions(x);
+  const HostTensor result = HostTensor::allocate(Type::i64, {x.rank(), to_size(std::ssize(flat))});
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
+    int64_t* to = result.data<int64_t>() + axis * flat.size();
+    for (int64_t& rest : flat) {
+      *to++ = axis == 0 ? rest : rest % x.shape[axis];
+      if (axis > 0) rest /= x.shape[axis];
+    }
+  }
+  return {result};
+}
+
+HostStep compress(const Node& node) {
+  return [given = node.find<int64_t>("axis")](const HostCall& in) -> HostValues {
+    const HostTensor x = given ? in[0] : flattened(in[0]);
+    const int axis = to_axis(given.value_or(0), x.rank());
+    Integers kept = nonzero_positions(in[1]);
+    std::erase_if(kept, [&](int64_t position) { return position >= x.shape[axis]; });
+    return {x.take(axis, kept)};
+  };
+}
+
+// Orders the slices of x along an axis by their elements, with NaN last.
+std::function<bool(int64_t, int64_t)> slice_order(const HostTensor& x, int axis) {
+  const int64_t rows = element_count({x.shape.begin(), x.shape.begin() + axis});
+  const int64_t inner = element_count({x.shape.begin() + axis + 1, x.shape.end()});
+  return with_host_type(x.type, [&]<class T>(T) -> std::function<bool(int64_t, int64_t)> {
+    return [=, data = x.data<T>(), length = x.shape[axis]](int64_t a, int64_t b) {
+      const auto less = [](T p, T q) { return p < q || (p == p && q != q); };  // NOLINT(misc-redundant-expression)
+      for (int64_t row = 0; row < rows; ++row) {
+        const T* left = data + (row * length + a) * inner;
+        const T* right = data + (row * length + b) * inner;
+        for (int64_t i = 0; i < inner; ++i) {
+          if (less(left[i], right[i])) return true;
+          if (less(right[i], left[i])) return false;
+        }
+      }
+      return false;
+    };
+  });
+}
+
+HostStep unique(const Node& node) {
+  return [given = node.find<int64_t>("axis"), sorted = node.flag("sorted", true)](const HostCall& in) -> HostValues {
+    const HostTensor x = given ? in[0] : flattened(in[0]);
+    const int axis = to_axis(given.value_or(0), x.rank());
+    const auto less = slice_order(x, axis);
+    Integers order(x.shape[axis]);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, less);
+
+    Integers firsts;
+    Integers inverse(order.size());  // Holds each slice's first occurrence until those are numbered.
+    for (const int64_t position : order) {
+      if (firsts.empty() || less(firsts.back(), position)) firsts.push_back(position);
+      inverse[position] = firsts.back();
+    }
+    if (!sorted) std::ranges::sort(firsts);
+    Integers numbers(order.size());
+    for (size_t i = 0; i < firsts.size(); ++i) numbers[firsts[i]] = static_cast<int64_t>(i);
+    Integers counts(firsts.size());
+    for (int64_t& entry : inverse) {
+      entry = numbers[entry];
+      ++counts[entry];
+    }
+    return {x.take(axis, firsts), vector_of(firsts), vector_of(inverse), vector_of(counts)};
+  };
+}
+
+Lowering top_k(const Node& node) {
+  return [given = node.integer("axis", -1), largest = node.flag("largest", true),
+          listed = node.integer("k", 0)](const Inputs& in) {
+    const array& x = in[0];
+    const int axis = to_axis(given, x);
+    const int size = x.shape(axis);
+    const int64_t k = in.has(1) ? in.integer(1) : listed;
+    if (k < 0 || k > size) reject("k is ", k, ", but the axis has ", size, " elements");
+    const array kept = slice_axis(x, axis, 0, static_cast<int>(k));
+    if (kept.size() == 0) return Arrays{kept, filled(kept.shape(), 0, mx::int64)};
+    const array chosen =
+        mx::moveaxis(fused::top_positions(mx::moveaxis(x, axis, -1), static_cast<int>(k), largest), -1, axis);
+    return Arrays{mx::take_along_axis(x, chosen, axis), chosen};
+  };
+}
+
+// Counts the n-grams of a pool in each row of tokens.
+class TfIdf {
+ public:
+  explicit TfIdf(const Node& node)
+      : mode_(node.choice("mode", {"TF", "IDF", "TFIDF"})),
+        shortest_(node.count("min_gram_length")),
+        longest_(node.count("max_gram_length")),
+        skips_(node.get<int64_t>("max_skip_count")),
+        columns_(node.integers("ngram_indexes")),
+        weights_(node.numbers("weights")) {
+    const Integers pool = node.integers("pool_int64s");
+    Integers starts = node.integers("ngram_counts");
+    starts.push_back(std::ssize(pool));
+    if (!std::ranges::is_sorted(starts) || starts[0] < 0) reject("attribute 'ngram_counts' does not fit the pool");
+    size_t number = 0;
+    for (int64_t length = 1; length < std::ssize(starts); ++length) {
+      for (int64_t at = starts[length - 1]; at + length <= starts[length]; at += length) {
+        grams_.emplace(Integers(&pool[at], &pool[at] + length), number++);
+      }
+    }
+    if (columns_.empty() || number > columns_.size() || std::ranges::min(columns_) < 0 ||
+        (!weights_.empty() && weights_.size() != columns_.size())) {
+      reject("attributes 'ngram_indexes' and 'weights' do not fit the pool");
+    }
+  }
+
+  HostValues operator()(const HostCall& in) const {
+    if (in[0].rank() != 1 && in[0].rank() != 2) reject("the input must have rank 1 or 2");
+    const Integers tokens = in[0].as<int64_t>();
+    const int64_t length = in[0].shape.back();
+    Shape shape = in[0].shape;
+    shape.back() = to_size(std::ranges::max(columns_) + 1);
+    std::vector<float> scores(element_count(shape));
+    Integers gram;
+    for (int64_t start = 0; start < std::ssize(tokens); ++start) {
+      const int64_t row = start / length;
+      for (int64_t step = 1; step - 1 <= std::min(skips_, length); ++step) {
+        gram.clear();
+        for (int64_t at = start; at < (row + 1) * length && std::ssize(gram) < longest_; at += step) {
+          gram.push_back(tokens[at]);
+          const auto found = grams_.find(gram);
+          // A single token is the same gram whatever the skip.
+          if (std::ssize(gram) < shortest_ || (gram.size() == 1 && step > 1) || found == grams_.end()) continue;
+          const float weight = mode_ == "TF" || weights_.empty() ? 1 : weights_[found->second];
+          float& score = scores[row * shape.back() + columns_[found->second]];
+          score = mode_ == "IDF" ? weight : score + weight;
+        }
+      }
+    }
+    return {HostTensor::of(Type::f32, shape, scores)};
+  }
+
+ private:
+  std::string mode_;
+  int64_t shortest_, longest_, skips_;
+  Integers columns_;
+  std::vector<float> weights_;
+  std::map<Integers, size_t> grams_;
+};
+
+}  // namespace
+
+void declare_selections(Registry& op) {
+  op("NonZero").host_step(nonzero);
+  op("Compress").on_host(compress);
+  op("Unique").on_host(unique);
+  op("TopK").host_inputs({1}).build(top_k);
+  op("TfIdfVectorizer").on_host([](const Node& node) { return TfIdf(node); });
+}
+
+}  // namespace ortmlx::ops

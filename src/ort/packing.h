@@ -1,0 +1,20 @@
+// ONNX Runtime packs elements of under 8 bits into bytes, where we give each a byte of its own.
+#pragma once
+
+#include "core/host_value.h"
+#include "ort/api.h"
+
+namespace ortmlx::ort {
+
+// ONNX Runtime numbers the types as ONNX does, but for three.
+Type type_from(ONNXTensorElementDataType type);
+
+inline bool is_packed(Type type) { return bits_of(type) < 8; }
+
+// Borrows the value's memory unless it is packed.
+HostTensor unpacked(Ort::ConstValue value);
+
+// Writes `tensor` as ONNX Runtime stores `type`.
+void pack(const HostTensor& tensor, Type type, void* destination);
+
+}  // namespace ortmlx::ort

@@ -1,0 +1,38 @@
+// Runs a partition, or the body of a node within one, stage by stage.
+#pragma once
+
+#include "runtime/session.h"
+#include "runtime/stages.h"
+
+namespace ortmlx {
+
+class GraphRunner {
+ public:
+  // Where an output of this shape is wanted, or null if anywhere will do.
+  using Destination = std::function<void*(size_t output, const Shape& shape)>;
+
+  // The session must outlive the runner.
+  GraphRunner(std::shared_ptr<const Graph> graph, Session& session);
+
+  const Graph& graph() const { return *graph_; }
+
+  // Only outputs of the last segment are sent to their destinations, since those may be the memory of inputs.
+  // Any number of threads may call this at once.
+  HostValues run(HostValues inputs, const Threads& threads, const Destination& destination = nullptr) const;
+
+ private:
+  const HostValue& read(HostValues& values, ValueId id) const;
+  void run_step(const Member& step, HostValues& values, const Threads& threads) const;
+  void run_segment(const Segment& segment, HostValues& values, const Threads& threads,
+                   const Destination& destination) const;
+
+  std::shared_ptr<const Graph> graph_;
+  Session& session_;
+  std::vector<Stage> stages_;
+  std::unordered_map<ValueId, size_t> slots_;  // Of the values that exist on the host.
+  std::unordered_map<ValueId, HostTensor> constants_;
+  std::unordered_map<ValueId, size_t> output_numbers_;
+  std::map<const Graph*, std::unique_ptr<GraphRunner>> bodies_;
+};
+
+}  // namespace ortmlx

@@ -1,0 +1,133 @@
+#include "runtime/stages.h"
+
+#include <set>
+
+namespace ortmlx {
+namespace {
+
+std::vector<ValueId> present(std::vector<ValueId> values) {
+  std::erase(values, kAbsent);
+  return values;
+}
+
+std::vector<ValueId> values_read(const Node& node) {
+  std::vector<ValueId> values = present(node.inputs);
+  values.insert(values.end(), node.implicit_inputs.begin(), node.implicit_inputs.end());
+  return values;
+}
+
+std::vector<ValueId> host_inputs_of(const Member& member) {
+  std::vector<ValueId> values;
+  for (const size_t index : member.op.declaration->host_indices) {
+    if (index < member.node->inputs.size()) values.push_back(member.node->inputs[index]);
+  }
+  return present(values);
+}
+
+class Cutter {
+ public:
+  explicit Cutter(const Graph& graph) : graph_(graph), origins_(graph.values.size()) {
+    for (size_t id = 0; id < origins_.size(); ++id) {
+      if (graph.values[id].weight) origins_[id].source = Source::constants;
+    }
+    for (const Node& node : graph.nodes) add(node);
+  }
+
+  std::vector<Stage> stages() && {
+    const size_t count = members_.empty() ? 0 : std::ranges::max(stage_of_) + 1;
+    std::vector<Stage> stages(count);
+    std::vector<std::set<int>> pending(count);
+    std::vector<bool> is_wanted(origins_.size());
+    // Only what someone wants is computed, so the stages are filled from the last one back.
+    const auto want = [&](ValueId value, Stage* reader) {
+      if (is_wanted[value]) return;
+      is_wanted[value] = true;
+      if (reader != nullptr) reader->last_read.push_back(value);
+      const int member = origins_[value].member;
+      if (member < 0) return;
+      if (!members_[member].op.host_step) stages[stage_of_[member]].segment.outputs.push_back(value);
+      pending[stage_of_[member]].insert(member);
+    };
+    for (const ValueId output : graph_.outputs) want(output, nullptr);
+    for (size_t index = count; index-- > 0;) {
+      Stage& stage = stages[index];
+      fill_segment(index, pending[index], stage.segment);
+      for (const Segment::Input& input : stage.segment.inputs) want(input.value, &stage);
+      for (auto member = pending[index].end(); member != pending[index].begin();) {
+        if (!members_[*--member].op.host_step) continue;
+        stage.host_steps.push_back(members_[*member]);
+        for (const ValueId input : values_read(*members_[*member].node)) want(input, &stage);
+      }
+      std::ranges::reverse(stage.host_steps);
+    }
+    return stages;
+  }
+
+ private:
+  enum class Source : uint8_t { constants, shapes, data };
+
+  struct Origin {
+    int member = -1;
+    Source source = Source::data;
+    size_t traced = 0;   // The first segment that can read the value.
+    size_t known = 0;    // The first that can read it while planning.
+    size_t on_host = 0;  // The first stage whose host steps can.
+  };
+
+  // A node goes into the earliest stage that has all it needs.
+  void add(const Node& node) {
+    const Member& member = members_.emplace_back(graph_, node);
+    const bool is_host_step = member.op.host_step != nullptr;
+    size_t stage = 0;
+    Source source = is_host_step || member.keys ? Source::data : Source::constants;
+    for (const ValueId input : values_read(node)) {
+      const Origin& origin = origins_[input];
+      stage = std::max(stage, is_host_step ? origin.on_host : origin.traced);
+      source =
+          std::max(source, std::min(origin.source, member.op.declaration->reads_data ? Source::data : Source::shapes));
+    }
+    for (const ValueId input : host_inputs_of(member)) stage = std::max(stage, origins_[input].known);
+    const size_t next = is_host_step ? stage : stage + 1;
+    for (const ValueId output : present(node.outputs)) {
+      origins_[output] = {static_cast<int>(stage_of_.size()), source, stage, source == Source::data ? next : stage,
+                          next};
+    }
+    stage_of_.push_back(stage);
+  }
+
+  // Whatever follows from constants alone is traced again by each segment that reads it, to stay a constant.
+  void fill_segment(size_t stage, std::set<int> pending, Segment& segment) const {
+    std::set<ValueId> inputs;
+    std::set<ValueId> steering;
+    std::erase_if(pending, [&](int member) { return members_[member].op.host_step != nullptr; });
+    while (!pending.empty()) {
+      const Member& member = members_[pending.extract(std::prev(pending.end())).value()];
+      segment.members.push_back(member);
+      const bool steers = member.op.declaration->reads_data &&
+                          std::ranges::any_of(member.node->outputs, [&](ValueId id) { return steering.contains(id); });
+      for (const ValueId input : steers ? values_read(*member.node) : host_inputs_of(member)) steering.insert(input);
+      for (const ValueId input : values_read(*member.node)) {
+        const Origin& origin = origins_[input];
+        const bool is_traced_here = origin.source == Source::constants || origin.on_host == stage + 1;
+        if (!is_traced_here) inputs.insert(input);
+        else if (origin.member >= 0) pending.insert(origin.member);
+      }
+    }
+    std::ranges::reverse(segment.members);
+    for (const ValueId input : inputs) segment.inputs.push_back({input, steering.contains(input)});
+    for (const Member& member : segment.members) {
+      if (member.keys) segment.keys.push_back(member.keys);
+    }
+  }
+
+  const Graph& graph_;
+  std::vector<Origin> origins_;
+  std::vector<Member> members_;
+  std::vector<size_t> stage_of_;
+};
+
+}  // namespace
+
+std::vector<Stage> cut_into_stages(const Graph& graph) { return Cutter(graph).stages(); }
+
+}  // namespace ortmlx

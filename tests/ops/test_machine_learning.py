@@ -1,0 +1,39 @@
+import numpy as np
+
+from harness import Case, Random, given, i64, table, weight
+
+X = Random((6, 3))
+
+
+def ml(op, *inputs, **rest):
+    return Case(op, *inputs, domain="ai.onnx.ml", roundings=4, **rest)
+
+
+def floats(count):
+    return weight((count,)).tolist()
+
+
+test_features = table(
+    [
+        ml("Scaler", X, offset=floats(3), scale=floats(3)),
+        ml("Imputer", given([[1, np.nan], [np.nan, 2]]), imputed_value_floats=[7.0, 8.0], replaced_value_float=np.nan),
+        ml("Imputer", Random((4, 2), i64), imputed_value_int64s=[9], replaced_value_int64=1),
+        ml("OneHotEncoder", Random((5,), i64), cats_int64s=[2, -1, 0]),
+        ml("OneHotEncoder", Random((5,), i64, 0, 1), cats_int64s=[1, 0], zeros=0),
+        ml("FeatureVectorizer", X, X, inputdimensions=[2, 4]),
+        ml("LabelEncoder", Random((9,), i64), keys_int64s=[1, -2], values_floats=[0.5, 4.0], default_float=7.0),
+        *(ml("Normalizer", Random((6, 3), low=0), norm=norm) for norm in ("MAX", "L1", "L2")),
+    ]
+)
+
+test_models = table(
+    [ml("LinearRegressor", X, coefficients=floats(6), intercepts=floats(2), targets=2)]
+    + [
+        ml("LinearClassifier", X, coefficients=floats(12), intercepts=floats(4), classlabels_ints=[5, 6, 7, 9], post_transform=name, outputs=2)
+        for name in ("NONE", "SOFTMAX", "LOGISTIC")
+    ]
+    + [
+        ml("SVMRegressor", X, kernel_type=kernel, kernel_params=[0.3, 0.5, 2.0], n_supports=4, support_vectors=floats(12), coefficients=floats(4), rho=[0.2])
+        for kernel in ("LINEAR", "POLY", "RBF", "SIGMOID")
+    ]
+)  # fmt: skip

@@ -241,9 +241,12 @@ class Case:
         first = inputs[0] if hasattr(inputs[0], "dtype") else np.asarray(inputs[0])
         self.name = f"{op}{opset}-{first.dtype}-{'x'.join(map(str, first.shape))}"
 
-    def check(self, backend):
+    def skip_if_unknown(self):
         if self.op not in OPERATORS:
             pytest.skip("this ONNX Runtime does not know the operator")
+
+    def check(self, backend):
+        self.skip_if_unknown()
         check(self.graph, self.outputs, backend, self.expect, self.roundings)
 
 

@@ -1,8 +1,10 @@
 """ONNX's own node tests on numeric tensors, with no fallback."""
 
+import re
 import warnings
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -45,6 +47,10 @@ def is_loadable(model):
 
 def assert_matches(actual, expected, case):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if re.match(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24]", case.name):
+        # A float out of range is undefined, and what these cases expect of it varies with ml_dtypes.
+        source, limits = as_array(case.data_sets[0][0][0]), ml_dtypes.iinfo(actual.dtype)
+        actual, expected = (x[(source >= limits.min) & (source <= limits.max)] for x in (actual, expected))
     if actual.dtype.kind in "iub":
         np.testing.assert_array_equal(actual, expected)
         return
@@ -64,12 +70,13 @@ def check_case(case, backend):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_node(case, tuned):
+    excuse = KNOWN_FAILURES.get(case.name) or KNOWN_FAILURES.get(f"{tuned['device']} {case.name}")
     try:
         check_case(case, tuned)
     except Exception:
         if not is_loadable(case.model):
             pytest.skip("this ONNX Runtime cannot load the model")
-        if case.name in KNOWN_FAILURES:
-            pytest.xfail(KNOWN_FAILURES[case.name])
+        if excuse:
+            pytest.xfail(excuse)
         raise
-    assert case.name not in KNOWN_FAILURES, "it passes now; take it off the list"
+    assert not excuse, "it passes now; take it off the list"

@@ -68,10 +68,7 @@ array encode_exponent(const array& x, std::string_view mode, bool saturates) {
 
 array wrap_integer(const array& x, Type type) {
   const int sign = carrier_of(type) == Type::i8 ? 1 << (bits_of(type) - 1) : 0;
-  const array whole = mx::astype(x, mx::int32);
-  const array wrapped = ((whole & integer((1 << bits_of(type)) - 1)) ^ integer(sign)) - integer(sign);
-  // A float out of range is undefined. It gives 0, as in ONNX's reference.
-  return is_float(type_of(x)) ? mx::where(wrapped == whole, whole, integer(0)) : wrapped;
+  return ((mx::astype(x, mx::int32) & integer((1 << bits_of(type)) - 1)) ^ integer(sign)) - integer(sign);
 }
 
 Lowering cast(const Node& node) {

@@ -46,7 +46,9 @@ HostStep concat_from_sequence(const Node& node) {
   return [given = node.get<int64_t>("axis"), stacks = node.flag("new_axis")](const HostCall& in) -> HostValues {
     Sequence parts = in.sequence(0);
     if (parts.empty()) reject("the sequence is empty");
-    for (HostTensor& part : parts) part = stacks ? part.with_axis(to_axis(given, part.rank() + 1)) : part;
+    for (HostTensor& part : parts) {
+      if (stacks) part = part.with_axis(to_axis(given, part.rank() + 1));
+    }
     return {concatenate(parts, to_axis(given, parts[0].rank()))};
   };
 }

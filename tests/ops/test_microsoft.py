@@ -74,6 +74,7 @@ def test_bias_add_keeps_its_roundings_after_a_product(backend):
     ],
 )
 def test_errors(case, message, backend):
+    case.skip_if_unknown()
     with pytest.raises(Exception, match=message):
         run(session(case.graph.model(*case.outputs), backend), case.graph.feeds())
 

@@ -120,12 +120,6 @@ class Problem {
 
 }  // namespace
 
-uint32_t alignment_of(const steps::Operands& operands) {
-  uintptr_t bits = 256;
-  for (const void* operand : operands.at) bits |= reinterpret_cast<uintptr_t>(operand);
-  return static_cast<uint32_t>(bits & -bits);
-}
-
 std::vector<Launcher> blas_launchers(const Gpu& gpu, const MatrixJob& job, const steps::Operands& operands, int most) {
   const auto& batch = job.batch;
   const bool has_plain_rows =

@@ -11,7 +11,4 @@ using Launcher = std::function<void(const steps::Operands&, Queue&)>;
 // cannot express. They serve any operands that are aligned like these.
 std::vector<Launcher> blas_launchers(const Gpu& gpu, const MatrixJob& job, const steps::Operands& operands, int most);
 
-// In bytes, up to the most that matters to cuBLASLt.
-uint32_t alignment_of(const steps::Operands& operands);
-
 }  // namespace ortmlx::cuda

@@ -3,6 +3,10 @@
 #include <atomic>
 #include <cstring>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "backend/cuda/kernels/kernels.h"
 
 namespace ortmlx::cuda {
@@ -61,6 +65,20 @@ void in_parallel(const Threads& threads, const Gpu& gpu, size_t count, Work work
     if (const cudaError_t error = work(index); error != cudaSuccess) status = error;
   });
   check(status);
+}
+
+// The GPU reads memory much faster than lines that a core still holds modified, so this writes past the caches.
+// `to` is aligned for vectors.
+void copy_uncached(std::byte* to, const std::byte* from, size_t size) {
+  size_t done = 0;
+#ifdef __SSE2__
+  for (; done + sizeof(__m128i) <= size; done += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(to + done, from + done, size - done);
 }
 
 uint64_t new_version() {
@@ -122,7 +140,7 @@ void Context::send(const Layout& layout, const Invocation& invocation) {
   };
   const auto stage = [&](Range range) {
     for_each_part(side, range, [&](size_t i, size_t offset, Range part) {
-      std::memcpy(staging_.get() + part.begin, source(i, offset), part.size());
+      copy_uncached(staging_.get() + part.begin, source(i, offset), part.size());
     });
   };
   const auto upload = [&](Range range, const void* from) {

@@ -13,16 +13,18 @@ int attribute(cudaDeviceAttr which, int id) {
 
 // The runtime cannot tell "device 0" from "no device yet", and selecting device 0 would open a context on it.
 bool has_current_context() {
-  static const auto current_context = [] {
-    void* function = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuCtxGetCurrent", &function, CUDA_VERSION, cudaEnableDefault));
-    return reinterpret_cast<decltype(&cuCtxGetCurrent)>(function);
-  }();
+  static const auto current_context = reinterpret_cast<decltype(&cuCtxGetCurrent)>(driver_function("cuCtxGetCurrent"));
   CUcontext context = nullptr;
   return current_context(&context) == CUDA_SUCCESS && context != nullptr;
 }
 
 }  // namespace
+
+void* driver_function(const char* name) {
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, CUDA_VERSION, cudaEnableDefault));
+  return function;
+}
 
 Stream make_stream() {
   cudaStream_t stream = nullptr;

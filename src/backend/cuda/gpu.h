@@ -30,6 +30,9 @@ using Graph = Handle<cudaGraph_t, cudaGraphDestroy>;
 using GraphInstance = Handle<cudaGraphExec_t, cudaGraphExecDestroy>;
 using PinnedMemory = Handle<std::byte*, cudaFreeHost>;
 
+// Looked up at run time, so that building needs no driver.
+void* driver_function(const char* name);
+
 Stream make_stream();
 Event make_event(unsigned flags);
 Graph make_graph();

@@ -13,6 +13,7 @@ using LauncherPtr = std::shared_ptr<const Launcher>;
 
 constexpr size_t kTilingsTimed = 12;
 constexpr int kAlgorithmsTimed = 4;
+constexpr float kCrowdingMilliseconds = 6e-4F;
 
 // Below this many multiplications cuBLAS cannot make up for the overlap that our kernels have with their
 // neighbours, and is not worth loading.
@@ -77,9 +78,11 @@ Launcher with_activation(const MatrixJob& job, Launcher product) {
 
 Launcher fastest(const Gpu& gpu, const MatrixJob& job, const Operands& operands, const Queue& queue) {
   std::vector<Launcher> candidates;
-  for (const Tiling& tiling : tilings(gpu, job)) {
-    if (candidates.size() < kTilingsTimed) candidates.push_back(own_launcher(gpu, job, tiling));
-  }
+  std::vector<Tiling> own = tilings(gpu, job);
+  std::erase_if(own, [best = own[0].cycles](const Tiling& tiling) { return tiling.cycles > 2 * best; });
+  own.resize(std::min(own.size(), kTilingsTimed));
+  candidates.reserve(own.size() + kAlgorithmsTimed);
+  for (const Tiling& tiling : own) candidates.push_back(own_launcher(gpu, job, tiling));
   if (multiplications(job) >= kSmallestForBlas) {
     for (const Launcher& launcher : blas_launchers(gpu, job, operands, kAlgorithmsTimed)) {
       candidates.push_back(with_activation(job, launcher));
@@ -89,18 +92,12 @@ Launcher fastest(const Gpu& gpu, const MatrixJob& job, const Operands& operands,
   std::vector<float> times;
   times.reserve(candidates.size());
   for (const Launcher& candidate : candidates) times.push_back(milliseconds(candidate, repeats, operands, queue));
+  // A grid that fills the GPU keeps the next kernel from fetching its weights early, which timing one product
+  // with warm weights cannot show.
+  for (size_t i = 0; i < own.size(); ++i) {
+    if (own[i].blocks > gpu.multiprocessors) times[i] += kCrowdingMilliseconds * static_cast<float>(repeats);
+  }
   const auto best = std::ranges::min_element(times) - times.begin();
-  if (getenv("DEV_TUNE")) {  // DEV
-    auto all = tilings(gpu, job);
-    std::string s = text(job.batch.count, "x", job.rows, "x", job.columns, "x", job.depth, job.windowed ? "w" : "",
-                         " a", int(job.activation), " r", job.has_residual, ":");  // DEV
-    for (size_t i = 0; i < times.size(); ++i)
-      s += text(
-          " ", i == size_t(best) ? "*" : "",
-          i < std::min(all.size(), kTilingsTimed) ? text(all[i].rows, "x", all[i].columns, "/", all[i].splits) : "blas",
-          "=", int(times[i] * 1e4 / repeats) / 10.0);  // DEV
-    fprintf(stderr, "%s\n", s.c_str());                // DEV
-  }  // DEV
   return candidates[best];
 }
 

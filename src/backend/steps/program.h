@@ -172,6 +172,13 @@ ORTMLX_ANYWHERE T activated(T x, Activation kind) {
   }
 }
 
+// For fast GELUs: log2 of the chance that a standard normal variable exceeds t, as a polynomial from the
+// constant term up. It gives that chance to 2e-7 for t from 0 to where it vanishes.
+#define ORTMLX_NORMAL_TAIL_FIT                                                                                   \
+  -0.999999739F, -1.15111764F, -0.45910841F, -0.0527955122F, 0.00749211599F, -0.000459902882F, -5.58206893e-05F, \
+      1.29019349e-05F, -7.25185656e-07F
+constexpr float kNormalTailVanishes = 6.5F;
+
 // The value that a check instruction passes on.
 template <class T>
 ORTMLX_ANYWHERE T checked(const Instruction& instruction, T x, Fault& fault) {

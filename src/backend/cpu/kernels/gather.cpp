@@ -1,6 +1,4 @@
 // Gathers: whole rows where an index stays the same along the innermost axis, else single elements.
-#include <cstring>
-
 #include "backend/cpu/kernels/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -42,7 +40,10 @@ void gather_chunks(const GatherJob& job, const Operands& operands, int64_t first
     };
     if (!index_varies) {
       const T* source = gather_block(to, from + offset(0), 0, stride, 1, count);
-      if (source != to) std::memcpy(to, source, count * sizeof(T));
+      const hn::ScalableTag<T> tag;
+      for_each_vector<hn::MaxLanes(tag)>(source == to ? 0 : count, [&](int64_t i, int64_t n) ORTMLX_INLINED {
+        store(tag, load(tag, source + i, n), to + i, n);
+      });
     } else if (job.index_count == 1) {
       for (int i = 0; i < count; ++i) to[i] = from[i * stride + chosen(0, i)];
     } else {

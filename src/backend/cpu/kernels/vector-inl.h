@@ -92,14 +92,11 @@ HWY_INLINE Floats exp(Floats x) { return exp_of_bounded(at_most(x, 89)); }
 
 HWY_INLINE Floats sigmoid(Floats x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
 
-// The chance that a standard normal variable exceeds t, for t >= 0. A fit to its logarithm, to 2e-7.
+// The chance that a standard normal variable exceeds t, for t >= 0.
 HWY_INLINE Floats normal_tail(Floats t) {
-  constexpr float kVanishes = 6.5F;
-  const Floats exponent =
-      polynomial(at_most(t, kVanishes), -0.999999739F, -1.15111764F, -0.45910841F, -0.0527955122F, 0.00749211599F,
-                 -0.000459902882F, -5.58206893e-05F, 1.29019349e-05F, -7.25185656e-07F);
+  const Floats exponent = polynomial(at_most(t, kNormalTailVanishes), ORTMLX_NORMAL_TAIL_FIT);
   const Floats whole = hn::Round(exponent);
-  return hn::IfThenZeroElse(t > splat(kVanishes), exp2_parts(whole, exponent - whole));
+  return hn::IfThenZeroElse(t > splat(kNormalTailVanishes), exp2_parts(whole, exponent - whole));
 }
 
 HWY_INLINE Floats erf(Floats x) {

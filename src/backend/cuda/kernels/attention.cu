@@ -105,11 +105,7 @@ class Block {
   // While every score so far is minus infinity, their weights must be 0 and not NaN.
   static ORTMLX_DEVICE float finite_or_zero(float peak) { return peak == -INFINITY ? 0 : peak; }
 
-  static ORTMLX_DEVICE float exponential(float x) {
-    float y;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x * 1.44269504F));
-    return y;
-  }
+  static ORTMLX_DEVICE float exponential(float x) { return power_of_two(x * 1.44269504F); }
 
   ORTMLX_DEVICE void attend(const Pack<T, 2> (&mask)[kWarpKeys / 4], int own_key, int row) {
     float scores[kWarpKeys / 2] = {};

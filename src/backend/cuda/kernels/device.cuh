@@ -114,12 +114,30 @@ ORTMLX_DEVICE void store(T* to, const Pack<T, kCount>& pack, int count, int64_t 
   }
 }
 
+ORTMLX_DEVICE float power_of_two(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+ORTMLX_DEVICE double gelu(double x) { return activated(x, Activation::gelu); }
+
+ORTMLX_DEVICE float gelu(float x) {
+  constexpr float kFit[] = {ORTMLX_NORMAL_TAIL_FIT};
+  const float t = fabsf(x);
+  float exponent = kFit[std::size(kFit) - 1];
+#pragma unroll
+  for (int i = std::size(kFit) - 2; i >= 0; --i) exponent = fmaf(exponent, t, kFit[i]);
+  const float tail = t > kNormalTailVanishes ? 0 : power_of_two(exponent);
+  return x * (x < 0 ? tail : 1 - tail);
+}
+
 // Chooses once, rather than for each element.
 template <class T, int kCount>
 ORTMLX_DEVICE void activate(Pack<T, kCount>& pack, Activation kind) {
   const auto apply = [&](Activation known) {
 #pragma unroll
-    for (T& x : pack.at) x = activated(x, known);
+    for (T& x : pack.at) x = known == Activation::gelu ? gelu(x) : activated(x, known);
   };
   switch (kind) {
     case Activation::none: return;

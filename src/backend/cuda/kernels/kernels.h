@@ -10,6 +10,13 @@ constexpr int kVectorBytes = 16;
 
 constexpr int vector_length(Type type) { return kVectorBytes / static_cast<int>(size_of(type)); }
 
+// In bytes, up to the most that matters to any kernel.
+inline uint32_t alignment_of(const steps::Operands& operands) {
+  uintptr_t bits = 256;
+  for (const void* operand : operands.at) bits |= reinterpret_cast<uintptr_t>(operand);
+  return static_cast<uint32_t>(bits & -bits);
+}
+
 // A product of `left` [rows, depth] and `right` [columns, depth]. Operands: the result, left, right, the bias,
 // and the residual, which is laid out like the result. Strides lead from one row to the next.
 struct MatrixJob {
@@ -29,6 +36,8 @@ struct MatrixJob {
 struct Tiling {
   int rows, columns;
   int splits;  // Blocks that share the depth of one tile.
+  int64_t blocks;
+  double cycles;  // An estimate.
 };
 
 // The tilings that suit a job, the likeliest to be fastest first.

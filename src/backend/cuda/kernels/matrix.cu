@@ -1,285 +1,90 @@
 // Matrix products and convolutions on the tensor cores, with their epilogue.
 #include <cooperative_groups.h>
 
-#include <algorithm>
-#include <cfloat>
-
-#include "backend/cuda/kernels/tensor_cores.cuh"
+#include "backend/cuda/kernels/tile_copier.cuh"
+#include "backend/cuda/kernels/tile_sums.cuh"
 
 namespace ortmlx::cuda {
 namespace {
 
-// A stage holds this much of the depth of each row of both factors.
-constexpr int kStageDepthBytes = 128;
-constexpr int kVectorsPerRow = kStageDepthBytes / kVectorBytes;
 constexpr int kMaxSplits = 8;
 
-// All but the largest tile leave room for a second block, which may belong to the next kernel.
-constexpr int stage_count(int rows, int columns) {
-  return rows + columns > 256 ? 4 : (96 << 10) / ((rows + columns) * kStageDepthBytes);
-}
-
-// Sums leave through shared memory, where this padding spreads their rows over the banks.
-constexpr int sum_stride(int columns) { return columns + 8; }
-
-constexpr int shared_bytes(int rows, int columns, int element_size) {
-  return std::max(stage_count(rows, columns) * (rows + columns) * kStageDepthBytes,
-                  rows * (sum_stride(columns) * 4 + columns * element_size));
-}
-
-struct Plan {
-  MatrixJob job;
-  Divisor split, column_tile, row_tile, channel, tap[3], position[3];
-  int splits, steps_per_split;
-  bool allow_tf32;
-};
-
-// One block's tile. Each warp owns 16 of its rows.
-template <class T, int kRows, int kColumns>
-class Tile {
+// Turns sums into results, each thread a vector of several rows. The splits of a tile share out its rows.
+template <class Shape>
+class Epilogue {
  public:
-  static constexpr int kThreads = 2 * kRows;
-
-  ORTMLX_DEVICE Tile(const Plan& plan, const Operands& operands) : plan_(plan), job_(plan.job), operands_(operands) {
-    int index = static_cast<int>(blockIdx.x);
-    split_ = plan.split.peel(index);
-    first_column_ = plan.column_tile.peel(index) * kColumns;
-    first_row_ = plan.row_tile.peel(index) * kRows;
-    at_ = job_.batch.at(index);
-    first_step_ = split_ * plan.steps_per_split;
-    steps_ = min(plan.steps_per_split, ceil_div(job_.depth, kStageDepth) - first_step_);
-
-    // Rows and columns past the end repeat the last one, and their sums are dropped.
-#pragma unroll
-    for (int i = 0; i < kRightCopies; ++i) {
-      const int column = min(first_column_ + copied_row(i), job_.columns - 1);
-      right_[i] = operands.get<T>(2) + at_.of[2] + column * job_.right_stride;
-    }
-#pragma unroll
-    for (int i = 0; i < kLeftCopies; ++i) {
-      int row = min(first_row_ + copied_row(i), job_.rows - 1);
-      int64_t pixel = row;
-      if (job_.windowed) {
-#pragma unroll
-        for (int axis = 2; axis >= 0; --axis) {
-          origins_[i][axis] = plan.position[axis].peel(row) * job_.window.strides[axis] - job_.window.pads_before[axis];
-        }
-        pixel = pixel_index(row, origins_[i]);
-      }
-      left_[i] = operands.get<T>(1) + at_.of[1] + pixel * job_.left_stride;
-    }
+  ORTMLX_DEVICE Epilogue(const TilePlan& plan, const Operands& operands, const TilePlace<Shape>& place)
+      : plan_(plan), job_(plan.job), operands_(operands) {
+    const int rows_per_split = Shape::kRows / plan.splits;
+    count_ = min(job_.columns - place.first_column - column(), kLength);
+    begin_ = place.split * rows_per_split + threadIdx.x / kThreadsPerRow;
+    end_ = count_ > 0 ? min((place.split + 1) * rows_per_split, job_.rows - place.first_row) : 0;
+    corner_ = place.at.of[0] + place.first_row * job_.result_stride + place.first_column + column();
+    bias_at_ = operands.get<T>(3) + place.at.of[3] + place.first_column + column();
   }
 
-  ORTMLX_DEVICE void run() {
-    // Weights are on their way while the kernel before this one still runs.
-    const int early = min(kAhead, steps_);
-    if (!job_.right_is_constant) await_inputs();
-    for (int step = 0; step < early; ++step) copy_right(step, step);
-    if (job_.right_is_constant) {
-      prefetch_weights();
-      await_inputs();
-    }
-#pragma unroll 1
-    for (int step = 0; step < kAhead; ++step) {
-      if (step < early) copy_left(step, step);
-      close_copy_group();
-    }
+  ORTMLX_DEVICE void prefetch_bias() const {
+    if (job_.has_bias && count_ > 0 && threadIdx.x < kThreadsPerRow) prefetch(bias_at_);
+  }
 
+  // Starts to load the bias and the residual.
+  ORTMLX_DEVICE void fetch() {
+    if (job_.has_bias) bias_ = load<kLength>(bias_at_, count_);
+    if (!job_.has_residual) return;
 #pragma unroll 1
-    for (int step = 0, stage = 0, free_stage = kAhead; step < steps_; ++step) {
-      await_copy_groups<kAhead - 1>();
-      if constexpr (kByGroups) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-      __syncthreads();
-      if constexpr (kByGroups) multiply_as_group(stage);
-      if (step + kAhead < steps_) {
-        copy_left(step + kAhead, free_stage);
-        copy_right(step + kAhead, free_stage);
-      }
-      close_copy_group();
-      if constexpr (kByGroups) await_products<kInFlight>();
-      else multiply_as_warp(stage);
-      stage = stage + 1 == kStages ? 0 : stage + 1;
-      free_stage = free_stage + 1 == kStages ? 0 : free_stage + 1;
+    for (int row = begin_; row < end_; row += kRowStep) {
+      const T* from = operands_.get<T>(4) + corner_ + row * job_.result_stride;
+      if (is_aligned<Vector>(from)) copy_async(shared_address(residual(row)), from, count_ * sizeof(T));
+      else store(residual(row), load<kLength>(from, count_), kLength);
     }
-    if constexpr (kByGroups) {
-      await_products<0>();
+    close_copy_group();
+  }
+
+  ORTMLX_DEVICE void finish() const {
+    await_sums();
+    await_copy_groups<0>();
+    const auto alpha = static_cast<float>(job_.alpha);
+    const auto offsets = converted<float>(bias_);
+#pragma unroll 1
+    for (int row = begin_; row < end_; row += kRowStep) {
+      auto y = total_of(shared_memory<float>() + row * Shape::kSumStride + column());
 #pragma unroll
-      for (float& sum : sums_) asm volatile("" : "+f"(sum)::"memory");
+      for (int i = 0; i < kLength; ++i) y.at[i] = y.at[i] * alpha + offsets.at[i];
+      if (job_.has_residual) add_to(y, read_pack<Vector>(residual(row)));
+      activate(y, job_.activation);
+      store(operands_.get<T>(0) + corner_ + row * job_.result_stride, converted<T>(y), count_);
     }
-    __syncthreads();
-    finish();
+#if __CUDA_ARCH__ >= 900
+    // A block's shared memory must outlive its readers.
+    if (plan_.splits > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+#endif
   }
 
  private:
-  static constexpr bool kIsSingle = std::is_same_v<T, float>;
-  static constexpr bool kByGroups = kHasWarpGroups && !kIsSingle;
-  static constexpr int kStageDepth = kStageDepthBytes / sizeof(T);
-  static constexpr int kStages = stage_count(kRows, kColumns);
-  static constexpr int kInFlight = kByGroups && kStages > 3 ? 1 : 0;
-  static constexpr int kAhead = kStages - 1 - kInFlight;
-  static constexpr int kRowsPerCopy = kThreads / kVectorsPerRow;
-  static constexpr int kLeftCopies = kRows / kRowsPerCopy;
-  static constexpr int kRightCopies = kColumns / kRowsPerCopy;
-  static constexpr int kSums = kColumns / 2;
+  using T = typename Shape::T;
+  static constexpr int kLength = kVector<T>;
+  static constexpr int kThreadsPerRow = Shape::kColumns / kLength;
+  static constexpr int kRowStep = Shape::kThreads / kThreadsPerRow;
+  using Vector = Pack<T, kLength>;
+  using Sums = Pack<float, kLength>;
 
-  static ORTMLX_DEVICE int copied_row(int i) { return threadIdx.x / kVectorsPerRow + i * kRowsPerCopy; }
-
-  // The left factor's rows come first in a stage, then the right one's.
-  static ORTMLX_DEVICE uint32_t address(int stage, int row, int vector) {
-    return shared_address(shared_memory<T>()) + (stage * (kRows + kColumns) + row) * kStageDepthBytes +
-           (vector ^ (row & 7)) * kVectorBytes;
+  static ORTMLX_DEVICE int column() { return threadIdx.x % kThreadsPerRow * kLength; }
+  static ORTMLX_DEVICE T* residual(int row) {
+    return reinterpret_cast<T*>(shared_memory<char>() + Shape::kResidualAt) + row * Shape::kColumns + column();
   }
 
-  ORTMLX_DEVICE int64_t pixel_index(int image, const int (&at)[3]) const {
-    const int* size = job_.window.input;
-    return ((int64_t{image} * size[0] + at[0]) * size[1] + at[1]) * size[2] + at[2];
-  }
-
-  // Which elements of the depth this thread copies in a step.
-  struct Share {
-    int start, bytes;
-  };
-
-  ORTMLX_DEVICE Share share_of(int step) const {
-    const int start = (first_step_ + step) * kStageDepth + threadIdx.x % kVectorsPerRow * kVector<T>;
-    if (start >= job_.depth) return {0, 0};
-    return {start, min(job_.depth - start, kVector<T>) * static_cast<int>(sizeof(T))};
-  }
-
-  ORTMLX_DEVICE void copy_right(int step, int stage) const {
-    const Share share = share_of(step);
-    const uint32_t to = address(stage, kRows + copied_row(0), threadIdx.x % kVectorsPerRow);
-#pragma unroll
-    for (int i = 0; i < kRightCopies; ++i) {
-      copy_async(to + i * kRowsPerCopy * kStageDepthBytes, right_[i] + share.start, share.bytes);
-    }
-  }
-
-  ORTMLX_DEVICE void copy_left(int step, int stage) const {
-    const Share share = share_of(step);
-    const uint32_t to = address(stage, copied_row(0), threadIdx.x % kVectorsPerRow);
-    if (!job_.windowed) {
-#pragma unroll
-      for (int i = 0; i < kLeftCopies; ++i) {
-        copy_async(to + i * kRowsPerCopy * kStageDepthBytes, left_[i] + share.start, share.bytes);
-      }
-      return;
-    }
-    int rest = share.start;
-    const int channel = plan_.channel.peel(rest);
-    int tap[3];
-#pragma unroll
-    for (int axis = 2; axis >= 0; --axis) {
-      tap[axis] = (axis == 0 ? rest : plan_.tap[axis].peel(rest)) * job_.window.dilations[axis];
-    }
-    const int64_t offset = pixel_index(0, tap) * job_.left_stride + channel;
-#pragma unroll
-    for (int i = 0; i < kLeftCopies; ++i) {
-      bool is_inside = true;
-#pragma unroll
-      for (int axis = 0; axis < 3; ++axis) {
-        is_inside &= static_cast<unsigned>(origins_[i][axis] + tap[axis]) < job_.window.input[axis];
-      }
-      // No byte is read from outside.
-      copy_async(to + i * kRowsPerCopy * kStageDepthBytes, left_[i] + offset, is_inside ? share.bytes : 0);
-    }
-  }
-
-  // The first row of tiles brings what the stages have no room for as far as the L2 cache.
-  ORTMLX_DEVICE void prefetch_weights() const {
-    constexpr int kFarthest = 64;
-    if (first_row_ != 0) return;
-    if (job_.has_bias && threadIdx.x < kColumns && first_column_ + threadIdx.x < job_.columns) {
-      prefetch(operands_.get<T>(3) + at_.of[3] + first_column_ + threadIdx.x);
-    }
-    for (int step = kAhead + threadIdx.x % kVectorsPerRow; step < min(steps_, kFarthest); step += kVectorsPerRow) {
-#pragma unroll
-      for (const T* row : right_) prefetch(row + (first_step_ + step) * kStageDepth);
-    }
-  }
-
-  ORTMLX_DEVICE void multiply_as_group(int stage) {
-    constexpr int kWidth = kColumns < 128 ? kColumns : 128;
-    const uint64_t left = swizzled_rows(address(stage, threadIdx.x / 128 * 64, 0));
-    const uint64_t right = swizzled_rows(address(stage, kRows, 0));
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-#pragma unroll
-    for (int vector = 0; vector < kVectorsPerRow; vector += 2) {
-#pragma unroll
-      for (int column = 0; column < kColumns; column += kWidth) {
-        group_multiply<T, kWidth>(sums_ + column / 2, left + vector, right + column * kVectorsPerRow + vector);
-      }
-    }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-  }
-
-  template <int kPending>
-  static ORTMLX_DEVICE void await_products() {
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-  }
-
-  // What TF32 drops of each float, rounded to TF32 in turn.
-  static ORTMLX_DEVICE Fragments remainders(const Fragments& whole) {
-    Fragments rest;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      rest.at[i] = __float_as_uint(__uint_as_float(whole.at[i]) - __uint_as_float(whole.at[i] & 0xFFFFE000U)) + 0x1000U;
-    }
-    return rest;
-  }
-
-  // Calls use(index of the sums, left, right) for each 16 columns and 32 bytes of depth.
-  template <class Use>
-  ORTMLX_DEVICE void for_each_fragment(int stage, Use use) {
-    const int lane = threadIdx.x % kWarp;
-#pragma unroll
-    for (int vector = 0; vector < kVectorsPerRow; vector += 2) {
-      const Fragments left = load_fragments(address(stage, threadIdx.x / kWarp * 16 + lane % 16, vector + lane / 16));
-#pragma unroll
-      for (int column = 0; column < kColumns; column += 16) {
-        use(column / 2, left,
-            load_fragments(address(stage, kRows + column + lane / 16 * 8 + lane % 8, vector + lane / 8 % 2)));
-      }
-    }
-  }
-
-  static ORTMLX_DEVICE void add_product(float* sums, const Fragments& left, const Fragments& right) {
-    warp_multiply<T>(sums, left, right.at[0], right.at[1]);
-    warp_multiply<T>(sums + 4, left, right.at[2], right.at[3]);
-  }
-
-  ORTMLX_DEVICE void multiply_as_warp(int stage) {
-    if (!kIsSingle || plan_.allow_tf32) {
-      for_each_fragment(stage,
-                        [&](int i, const auto& left, const auto& right) { add_product(sums_ + i, left, right); });
-    } else if constexpr (kIsSingle) {
-      // Three TF32 products give float32's accuracy. Tensor cores truncate their sums, so those stay short.
-      float leading[kSums] = {};
-      float trailing[kSums] = {};
-      for_each_fragment(stage, [&](int i, const auto& left, const auto& right) {
-        add_product(trailing + i, remainders(left), right);
-        add_product(leading + i, left, right);
-        add_product(trailing + i, left, remainders(right));
-      });
-      // An infinite factor makes NaN of the correction, but must leave the leading term as it is.
-#pragma unroll
-      for (int i = 0; i < kSums; ++i) sums_[i] += leading[i] + fmaxf(trailing[i], -FLT_MAX);
-    }
-  }
-
-  ORTMLX_DEVICE void await_other_splits() const {
+  ORTMLX_DEVICE void await_sums() const {
 #if __CUDA_ARCH__ >= 900
     if (plan_.splits > 1) return cooperative_groups::cluster_group::sync();
 #endif
     __syncthreads();
   }
 
-  ORTMLX_DEVICE Pack<float, kVector<T>> total_of(float* own) const {
-    using Sums = Pack<float, kVector<T>>;
+  ORTMLX_DEVICE Sums total_of(float* own) const {
 #if __CUDA_ARCH__ >= 900
     if (plan_.splits > 1) {
       Sums total{};
-#pragma unroll 2
+#pragma unroll 4
       for (int split = 0; split < plan_.splits; ++split) {
         add_to(total, read_pack<Sums>(cooperative_groups::cluster_group::map_shared_rank(own, split)));
       }
@@ -289,75 +94,113 @@ class Tile {
     return read_pack<Sums>(own);
   }
 
-  // Regroups the sums so that each thread has whole vectors. The splits of a tile share out its rows.
-  ORTMLX_DEVICE void finish() {
-    constexpr int kLength = kVector<T>;
-    constexpr int kStride = sum_stride(kColumns);
-    constexpr int kRowStep = kThreads / (kColumns / kLength);
-    using Vector = Pack<T, kLength>;
-    float* sums = shared_memory<float>();
-    T* residuals = reinterpret_cast<T*>(sums + kRows * kStride);
-    const int column = threadIdx.x % (kColumns / kLength) * kLength;
-    const int count = min(job_.columns - first_column_ - column, kLength);
-    const int rows_per_split = kRows / plan_.splits;
-    const int begin = split_ * rows_per_split + threadIdx.x / (kColumns / kLength);
-    const int end = count > 0 ? min((split_ + 1) * rows_per_split, job_.rows - first_row_) : 0;
-    const int64_t corner = at_.of[0] + first_row_ * job_.result_stride + first_column_ + column;
-
-    if (job_.has_residual) {
-#pragma unroll 1
-      for (int row = begin; row < end; row += kRowStep) {
-        const T* from = operands_.get<T>(4) + corner + row * job_.result_stride;
-        T* to = residuals + row * kColumns + column;
-        if (is_aligned<Vector>(from)) copy_async(shared_address(to), from, count * sizeof(T));
-        else store(to, load<kLength>(from, count), kLength);
-      }
-      close_copy_group();
-    }
-    Vector bias{};
-    if (job_.has_bias) bias = load<kLength>(operands_.get<T>(3) + at_.of[3] + first_column_ + column, count);
-
-    const int lane = threadIdx.x % kWarp;
-    float* own = sums + (threadIdx.x / kWarp * 16 + lane / 4) * kStride + lane % 4 * 2;
-#pragma unroll
-    for (int i = 0; i < kSums; i += 2) {
-      *reinterpret_cast<float2*>(own + i % 4 * 4 * kStride + i / 4 * 8) = {sums_[i], sums_[i + 1]};
-    }
-    await_other_splits();
-    await_copy_groups<0>();
-
-    const auto alpha = static_cast<float>(job_.alpha);
-    const auto offsets = converted<float>(bias);
-#pragma unroll 1
-    for (int row = begin; row < end; row += kRowStep) {
-      auto y = total_of(sums + row * kStride + column);
-#pragma unroll
-      for (int i = 0; i < kLength; ++i) y.at[i] = y.at[i] * alpha + offsets.at[i];
-      if (job_.has_residual) add_to(y, read_pack<Vector>(residuals + row * kColumns + column));
-      activate(y, job_.activation);
-      store(operands_.get<T>(0) + corner + row * job_.result_stride, converted<T>(y), count);
-    }
-    // A block's shared memory must outlive its readers.
-    if (plan_.splits > 1) await_other_splits();
-  }
-
-  const Plan& plan_;
+  const TilePlan& plan_;
   const MatrixJob& job_;
   const Operands& operands_;
-  int split_, first_column_, first_row_, first_step_, steps_;
-  Offsets<4> at_;
-  const T* left_[kLeftCopies];
-  const T* right_[kRightCopies];
-  int origins_[kLeftCopies][3];
-  float sums_[kSums] = {};
+  int count_, begin_, end_;
+  int64_t corner_;
+  const T* bias_at_;
+  Vector bias_{};
 };
 
-template <class T, int kRows, int kColumns>
-__global__ __launch_bounds__(2 * kRows, kColumns * sizeof(T) <= 128 || (sizeof(T) == 2 && kColumns == 128)
-                                            ? 2
-                                            : 1) void multiply_tiles(const __grid_constant__ Plan plan,
-                                                                     const __grid_constant__ Operands operands) {
-  Tile<T, kRows, kColumns>(plan, operands).run();
+// Calls body(step, stage, round). A lone warp pays some ten cycles for each dependent instruction, so loops that
+// do little else are unrolled until the stages' addresses are constants.
+template <class Shape, bool kUnrolls, class Body>
+ORTMLX_DEVICE void for_each_step(int steps, Body body) {
+#pragma unroll 1
+  for (int round = 0, step = 0;; ++round) {
+#pragma unroll(kUnrolls ? Shape::kStages : 1)
+    for (int stage = 0; stage < Shape::kStages; ++stage) {
+      body(step, stage, round);
+      if (++step == steps) return;
+    }
+  }
+}
+
+// All warps copy and multiply, a few stages apart.
+template <class Shape>
+ORTMLX_DEVICE void run_in_step(const TilePlan& plan, const Operands& operands) {
+  constexpr int kAhead = Shape::kStages - 1 - TileSums<Shape>::kInFlight;
+  const TilePlace<Shape> place(plan);
+  const TileCopier<Shape> copier(plan, operands, place);
+  copier.begin(min(kAhead, place.steps));
+#pragma unroll 1
+  for (int step = 0; step < min(kAhead, place.steps); ++step) copier.copy_left(step, step);
+  TileSums<Shape> sums;
+  for_each_step<Shape, false>(place.steps, [&](int step, int stage, int round) {
+    Shape::filled(stage).await(round);
+    if (!plan.left.is_valid) publish_shared_memory();
+    __syncthreads();
+    sums.start_stage(stage);
+    if (step + kAhead < place.steps) {
+      const int free_stage = stage + kAhead - (stage + kAhead < Shape::kStages ? 0 : Shape::kStages);
+      copier.copy_right(step + kAhead, free_stage);
+      copier.copy_left(step + kAhead, free_stage);
+    }
+    sums.finish_stage(stage, plan.allow_tf32);
+  });
+  Epilogue<Shape> epilogue(plan, operands, place);
+  sums.store([&] { epilogue.fetch(); });
+  epilogue.finish();
+}
+
+// The copying warps run ahead as far as there are free stages.
+template <class Shape>
+ORTMLX_DEVICE void run_with_copiers(const TilePlan& plan, const Operands& operands) {
+  constexpr int kStages = Shape::kStages;
+  const TilePlace<Shape> place(plan);
+  Epilogue<Shape> epilogue(plan, operands, place);
+  // The shuffle tells the compiler that whole warps take each branch.
+  const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarp, 0);
+  if (warp >= Shape::kMultipliers / kWarp) {
+    const TileCopier<Shape> copier(plan, operands, place);
+    copier.begin(min(kStages, place.steps));
+    if (!plan.left.is_valid) {
+      for_each_step<Shape, false>(place.steps, [&](int step, int stage, int round) {
+        if (round > 0) Shape::freed(stage).await(round - 1);
+        if (round > 0) copier.copy_right(step, stage);
+        copier.copy_left(step, stage);
+      });
+    } else if (warp == Shape::kMultipliers / kWarp && elect_one()) {
+      for_each_step<Shape, true>(place.steps, [&](int step, int stage, int round) {
+        if (round > 0) Shape::freed(stage).await(round - 1);
+        if (round > 0) copier.copy_right_box(step, stage);
+        copier.copy_left_box(step, stage);
+      });
+    }
+    __syncwarp();
+    epilogue.fetch();
+  } else {
+    epilogue.prefetch_bias();
+    await_inputs();
+    epilogue.fetch();
+    TileSums<Shape> sums;
+    const bool reports = threadIdx.x % kWarp == 0;
+    for_each_step<Shape, TileSums<Shape>::kByGroups>(place.steps, [&](int step, int stage, int round) {
+      Shape::filled(stage).await(round);
+      if (!plan.left.is_valid) publish_shared_memory();
+      sums.start_stage(stage);
+      sums.finish_stage(stage, plan.allow_tf32);
+      __syncwarp();
+      if (reports && step >= sums.kInFlight) Shape::freed((stage + kStages - sums.kInFlight) % kStages).arrive();
+    });
+    sums.store([] {});
+  }
+  epilogue.finish();
+}
+
+template <class Shape>
+__global__ __launch_bounds__(Shape::kThreads,
+                             Shape::kBlocksAtOnce) void multiply_tiles(const __grid_constant__ TilePlan plan,
+                                                                       const __grid_constant__ Operands operands) {
+  if (threadIdx.x < Shape::kStages) {
+    Shape::filled(threadIdx.x).prepare(plan.left.is_valid ? 1 : Shape::kCopiers);
+    Shape::freed(threadIdx.x).prepare(Shape::kMultipliers / kWarp);
+    publish_shared_memory();
+  }
+  __syncthreads();
+  if constexpr (Shape::kHasCopiers) run_with_copiers<Shape>(plan, operands);
+  else run_in_step<Shape>(plan, operands);
 }
 
 template <class T>
@@ -372,13 +215,14 @@ __global__ void activate_all(T* data, int64_t count, Activation kind) {
 }
 
 struct Variant {
-  int rows, columns;
-  void (*kernel)(Plan, Operands);
+  int rows, columns, threads, shared_bytes;
+  void (*kernel)(TilePlan, Operands);
 };
 
 template <class T, int kRows, int kColumns>
 Variant variant() {
-  return {kRows, kColumns, multiply_tiles<T, kRows, kColumns>};
+  using Shape = TileShape<T, kRows, kColumns>;
+  return {kRows, kColumns, Shape::kThreads, Shape::kSharedBytes, multiply_tiles<Shape>};
 }
 
 const std::vector<Variant>& variants(Type type) {
@@ -398,17 +242,39 @@ int step_count(const MatrixJob& job) {
   return ceil_div(job.depth, kStageDepthBytes / static_cast<int>(size_of(job.type)));
 }
 
-int64_t block_count(const MatrixJob& job, const Tiling& tiling) {
-  return job.batch.count * ceil_div(job.rows, tiling.rows) * ceil_div(job.columns, tiling.columns) * tiling.splits;
+// Of operand 1 or 2. Layouts that a map cannot express are left to the threads.
+FactorMap map_of(const Gpu& gpu, const MatrixJob& job, const Operands& operands, int operand, int tile_rows) {
+  FactorMap factor{};
+  const auto size = static_cast<uint32_t>(size_of(job.type));
+  const int rows = operand == 1 ? job.rows : job.columns;
+  const int64_t stride = rows == 1 ? kVectorBytes : (operand == 1 ? job.left_stride : job.right_stride);
+  const int64_t batch_stride = job.batch.strides[operand][0];
+  if (!gpu.has_hopper_features() || (operand == 1 && job.windowed) || job.batch.rank > 1 || stride <= 0 ||
+      batch_stride < 0)
+    return factor;
+  factor.is_batched = batch_stride > 0;
+  const cuuint64_t sizes[] = {static_cast<cuuint64_t>(job.depth), static_cast<cuuint64_t>(rows),
+                              static_cast<cuuint64_t>(factor.is_batched ? job.batch.count : 1)};
+  const cuuint64_t strides[] = {static_cast<cuuint64_t>(stride) * size,
+                                static_cast<cuuint64_t>(factor.is_batched ? batch_stride : stride * rows) * size};
+  const cuuint32_t box[] = {kStageDepthBytes / size, static_cast<cuuint32_t>(tile_rows), 1};
+  const cuuint32_t steps[] = {1, 1, 1};
+  static const auto encode =
+      reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(driver_function("cuTensorMapEncodeTiled"));
+  factor.is_valid = encode(&factor.map, size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32, 3,
+                           operands.at[operand], sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                           CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                           CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+  return factor;
 }
 
-// The time of the busiest multiprocessor, from rough rates for Hopper.
+// The time of the busiest multiprocessor, from rates measured on Hopper.
 double estimated_cycles(const Gpu& gpu, const MatrixJob& job, const Tiling& tiling) {
   const double area = tiling.rows * tiling.columns;
-  const double products = job.type != Type::f32 ? area / 28 : area / (gpu.allow_tf32 ? 12 : 4);
+  const double products = job.type != Type::f32 ? area / 24 : area / (gpu.allow_tf32 ? 8 : 3);
   const double step = std::max(products, (tiling.rows + tiling.columns) * kStageDepthBytes / 40.0);
-  const double ending = 300 + area / 8 + (tiling.splits > 1 ? 900 : 0);
-  const auto blocks = static_cast<double>(ceil_div<int64_t>(block_count(job, tiling), gpu.multiprocessors));
+  const double ending = 500 + area / 4 + (tiling.splits > 1 ? 1200 + 200 * tiling.splits : 0);
+  const auto blocks = static_cast<double>(ceil_div<int64_t>(tiling.blocks, gpu.multiprocessors));
   return blocks * (ceil_div(step_count(job), tiling.splits) * step + ending);
 }
 
@@ -417,22 +283,27 @@ double estimated_cycles(const Gpu& gpu, const MatrixJob& job, const Tiling& tili
 std::vector<Tiling> tilings(const Gpu& gpu, const MatrixJob& job) {
   const int steps = step_count(job);
   std::vector<Tiling> all;
-  for (const auto& [rows, columns, kernel] : variants(job.type)) {
-    if (shared_bytes(rows, columns, static_cast<int>(size_of(job.type))) > gpu.shared_bytes) continue;
-    all.push_back({rows, columns, 1});
-    for (int splits = 2; splits <= kMaxSplits && gpu.has_hopper_features(); splits *= 2) {
-      const Tiling tiling{rows, columns, splits};
+  for (const Variant& shape : variants(job.type)) {
+    const int64_t tiles = job.batch.count * ceil_div(job.rows, shape.rows) * ceil_div(job.columns, shape.columns);
+    for (int splits = 1; splits <= (gpu.has_hopper_features() ? kMaxSplits : 1); splits *= 2) {
       const bool all_have_work = (splits - 1) * ceil_div(steps, splits) < steps;
-      if (all_have_work && block_count(job, tiling) <= 2 * gpu.multiprocessors) all.push_back(tiling);
+      const bool is_crowded = splits > 1 && tiles * splits > 2 * gpu.multiprocessors;
+      if (shape.shared_bytes > gpu.shared_bytes || !all_have_work || is_crowded) continue;
+      Tiling& tiling = all.emplace_back(Tiling{shape.rows, shape.columns, splits, tiles * splits});
+      tiling.cycles = estimated_cycles(gpu, job, tiling);
     }
   }
-  std::ranges::stable_sort(all, {}, [&](const Tiling& tiling) { return estimated_cycles(gpu, job, tiling); });
+  std::ranges::sort(all, {}, &Tiling::cycles);
   return all;
 }
 
 void multiply(const Gpu& gpu, const MatrixJob& job, const Tiling& tiling, const Operands& operands, Queue& queue) {
-  Plan plan{job, Divisor(tiling.splits), Divisor(ceil_div(job.columns, tiling.columns)),
-            Divisor(ceil_div(job.rows, tiling.rows))};
+  TilePlan plan{map_of(gpu, job, operands, 1, tiling.rows),
+                map_of(gpu, job, operands, 2, tiling.columns),
+                job,
+                Divisor(tiling.splits),
+                Divisor(ceil_div(job.columns, tiling.columns)),
+                Divisor(ceil_div(job.rows, tiling.rows))};
   if (job.windowed) {
     plan.channel = Divisor(job.window.channels);
     for (int axis = 0; axis < 3; ++axis) {
@@ -440,13 +311,13 @@ void multiply(const Gpu& gpu, const MatrixJob& job, const Tiling& tiling, const 
       plan.position[axis] = Divisor(job.window.output[axis]);
     }
   }
+  plan.left.is_valid &= plan.right.is_valid;
   plan.splits = tiling.splits;
   plan.steps_per_split = ceil_div(step_count(job), tiling.splits);
   plan.allow_tf32 = gpu.allow_tf32;
   const auto fits = [&](const Variant& each) { return each.rows == tiling.rows && each.columns == tiling.columns; };
-  const int bytes = shared_bytes(tiling.rows, tiling.columns, static_cast<int>(size_of(job.type)));
-  queue.launch(std::ranges::find_if(variants(job.type), fits)->kernel,
-               {block_count(job, tiling), 2 * tiling.rows, bytes, tiling.splits}, plan, operands);
+  const Variant& shape = *std::ranges::find_if(variants(job.type), fits);
+  queue.launch(shape.kernel, {tiling.blocks, shape.threads, shape.shared_bytes, tiling.splits}, plan, operands);
 }
 
 void activate_in_place(Queue& queue, void* data, int64_t count, Type type, Activation kind) {

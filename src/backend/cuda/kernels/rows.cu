@@ -1,10 +1,12 @@
-// Softmax and the norms. A team of threads shares a row, with one vector each unless the row is very long.
+// Softmax and the norms. A team of threads shares a row.
 #include <bit>
 
 #include "backend/cuda/kernels/device.cuh"
 
 namespace ortmlx::cuda {
 namespace {
+
+constexpr int kLargestTeam = 512;
 
 // A team is part of a warp, or else the whole block. Each use in a kernel needs a `slot` of its own.
 template <class Combine>
@@ -27,40 +29,61 @@ struct Plan {
   int team;
 };
 
-template <class T, bool kIsSoftmax>
-__global__ __launch_bounds__(1024) void normalise(const __grid_constant__ Plan plan,
-                                                  const __grid_constant__ Operands operands) {
+// Each thread keeps its first kHeld vectors in registers. If kIsWhole, those are all, and are full and aligned.
+template <class T, bool kIsSoftmax, int kHeld, bool kIsWhole>
+__global__ __launch_bounds__(kLargestTeam) void normalise(const __grid_constant__ Plan plan,
+                                                          const __grid_constant__ Operands operands) {
   constexpr int kLength = kVector<T>;
-  using Floats = Pack<float, kLength>;
+  using Vector = Pack<T, kLength>;
   const RowJob& job = plan.job;
   const int64_t row = int64_t{blockIdx.x} * (blockDim.x / plan.team) + threadIdx.x / plan.team;
   const int length = row < job.rows.count ? job.length : 0;
   const int first = threadIdx.x % plan.team * kLength;
-  const int64_t stride = plan.team * kLength;
+  const int stride = plan.team * kLength;
   const auto at = job.rows.at(row);
   const T* data = operands.get<T>(1) + at.of[1];
-  const T* scale = operands.get<T>(2);
-  const T* bias = operands.get<T>(3);
-  if (!kIsSoftmax && row == 0 && first < length) {
-    if (scale != nullptr) prefetch(scale + first);
-    if (bias != nullptr) prefetch(bias + first);
+  const T* scale = kIsSoftmax ? nullptr : operands.get<T>(2);
+  const T* bias = kIsSoftmax ? nullptr : operands.get<T>(3);
+  const float inverse_length = 1 / static_cast<float>(job.length);
+  for (int i = first; row == 0 && i < min(length, kHeld * stride); i += stride) {
+    if (scale != nullptr) prefetch(scale + i);
+    if (bias != nullptr) prefetch(bias + i);
   }
   await_inputs();
 
-  const auto read = [&](const T* from, int i) {
-    return from == nullptr ? Pack<T, kLength>{} : load<kLength>(from + i, length - i);
+  struct Piece {
+    Vector x{}, factors{}, offsets{};
   };
-  const auto first_data = read(data, first);
-  const auto first_scale = read(kIsSoftmax ? nullptr : scale, first);
-  const auto first_bias = read(kIsSoftmax ? nullptr : bias, first);
-  const auto fold = [&](float total, int slot, auto combine, auto term) {
-    const auto take = [&](const Floats& x, int count) {
-#pragma unroll
-      for (int lane = 0; lane < kLength; ++lane) total = lane < count ? combine(total, term(x.at[lane])) : total;
+  const auto read = [&](int64_t i) {
+    const auto vector = [&](const T* from) {
+      return kIsWhole ? read_pack<Vector>(from + i) : load<kLength>(from + i, length - i);
     };
-    take(converted<float>(first_data), length - first);
-    for (int64_t i = first + stride; i < length; i += stride) take(converted<float>(read(data, i)), length - i);
-    return across_team(total, plan.team, slot, combine);
+    Piece piece;
+    if (i < length) piece.x = vector(data);
+    if (i < length && scale != nullptr) piece.factors = vector(scale);
+    if (i < length && bias != nullptr) piece.offsets = vector(bias);
+    return piece;
+  };
+  Piece held[kHeld];
+#pragma unroll
+  for (int k = 0; k < kHeld; ++k) held[k] = read(first + k * stride);
+  const auto for_each_piece = [&](auto use) {
+#pragma unroll
+    for (int k = 0; k < kHeld; ++k) {
+      if (first + k * stride < length) use(first + k * stride, held[k]);
+    }
+    for (int64_t i = first + kHeld * stride; !kIsWhole && i < length; i += stride) use(i, read(i));
+  };
+  const auto fold = [&](float total, int slot, auto combine, auto term) {
+    float other = total;
+    for_each_piece([&](int64_t i, const Piece& piece) {
+#pragma unroll
+      for (int lane = 0; lane < kLength; ++lane) {
+        float& chain = lane % 2 == 0 ? total : other;
+        if (kIsWhole || i + lane < length) chain = combine(chain, term(static_cast<float>(piece.x.at[lane])));
+      }
+    });
+    return across_team(combine(total, other), plan.team, slot, combine);
   };
   const auto plus = [](float a, float b) { return a + b; };
   const auto itself = [](float x) { return x; };
@@ -71,34 +94,47 @@ __global__ __launch_bounds__(1024) void normalise(const __grid_constant__ Plan p
     shift = fold(-INFINITY, 0, [](float a, float b) { return fmaxf(a, b); }, itself);
     gain = 1 / fold(0, 1, plus, [&](float x) { return expf(x - shift); });
   } else {
-    const auto count = static_cast<float>(job.length);
-    if (job.kind == RowJob::Kind::layer_norm) shift = fold(0, 0, plus, itself) / count;
-    gain = rsqrtf(fold(0, 1, plus, [&](float x) { return (x - shift) * (x - shift); }) / count + job.epsilon);
+    // A true quotient, so that a constant row has no deviation at all.
+    if (job.kind == RowJob::Kind::layer_norm) shift = fold(0, 0, plus, itself) / static_cast<float>(job.length);
+    gain = rsqrtf(fold(0, 1, plus, [&](float x) { return (x - shift) * (x - shift); }) * inverse_length + job.epsilon);
   }
-
-  const auto write = [&](int i, const auto& x, const auto& factors, const auto& offsets) {
-    Floats y = converted<float>(x);
+  for_each_piece([&](int64_t i, const Piece& piece) {
+    auto y = converted<float>(piece.x);
 #pragma unroll
     for (int lane = 0; lane < kLength; ++lane) {
       y.at[lane] = (kIsSoftmax ? expf(y.at[lane] - shift) : y.at[lane] - shift) * gain;
-      if (!kIsSoftmax && scale != nullptr) y.at[lane] *= static_cast<float>(factors.at[lane]);
+      if (scale != nullptr) y.at[lane] *= static_cast<float>(piece.factors.at[lane]);
     }
-    if constexpr (!kIsSoftmax) add_to(y, offsets);
-    store(operands.get<T>(0) + at.of[0] + i, converted<T>(y), length - i);
+    if constexpr (!kIsSoftmax) add_to(y, piece.offsets);
+    const Vector result = converted<T>(y);
+    if constexpr (kIsWhole) move_pack<Vector>(operands.get<T>(0) + at.of[0] + i, &result);
+    else store(operands.get<T>(0) + at.of[0] + i, result, length - i);
+  });
+}
+
+template <class T, bool kIsSoftmax>
+Kernel for_kind(const RowJob& job) {
+  constexpr int kMostHeld = 3;
+  const int vectors = ceil_div(job.length, kVector<T>);
+  const bool is_short = vectors <= kWarp;
+  const int team = is_short ? static_cast<int>(std::bit_ceil<unsigned>(vectors))
+                            : round_up(std::min(ceil_div(vectors, kMostHeld), kLargestTeam), kWarp);
+  const int threads = team > kWarp ? team : (job.rows.count * team <= 16384 ? 2 * kWarp : 4 * kWarp);
+  const Grid grid{ceil_div<int64_t>(job.rows.count, threads / team), threads, 2 * kWarp * sizeof(float)};
+  bool is_whole = job.length % kVector<T> == 0 && vectors <= team * kMostHeld;
+  for (const int64_t stride : job.rows.strides[1]) is_whole &= stride % kVector<T> == 0;
+  const auto whole = is_short ? normalise<T, kIsSoftmax, 1, true> : normalise<T, kIsSoftmax, kMostHeld, true>;
+  return [=](const Operands& operands, const steps::Frame& frame) {
+    const auto kernel = is_whole && alignment_of(operands) >= kVectorBytes ? whole : normalise<T, kIsSoftmax, 1, false>;
+    Frame::of(frame).queue.launch(kernel, grid, {job, team}, operands);
   };
-  write(first, first_data, first_scale, first_bias);
-  for (int64_t i = first + stride; i < length; i += stride) write(i, read(data, i), read(scale, i), read(bias, i));
 }
 
 }  // namespace
 
 Kernel make_kernel(const RowJob& job) {
-  const int vectors = std::min(ceil_div(job.length, vector_length(job.type)), 1024);
-  const int team = vectors <= kWarp ? static_cast<int>(std::bit_ceil<unsigned>(vectors)) : round_up(vectors, kWarp);
-  const int threads = team <= kWarp ? 128 : team;
-  const Grid grid{ceil_div<int64_t>(job.rows.count, threads / team), threads, 2 * kWarp * sizeof(float)};
   return with_float_type(job.type, [&]<class T>(T) {
-    return bind_job(job.kind == RowJob::Kind::softmax ? normalise<T, true> : normalise<T, false>, grid, {job, team});
+    return job.kind == RowJob::Kind::softmax ? for_kind<T, true>(job) : for_kind<T, false>(job);
   });
 }
 

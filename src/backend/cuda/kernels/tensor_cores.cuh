@@ -21,6 +21,77 @@ ORTMLX_DEVICE void await_copy_groups() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
+// An mbarrier in shared memory. Its rounds are numbered from 0.
+struct Barrier {
+  uint32_t address;
+
+  ORTMLX_DEVICE void prepare(int arrivals) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  ORTMLX_DEVICE void arrive() const {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address) : "memory");
+  }
+  ORTMLX_DEVICE void expect(int bytes) const {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+#endif
+  }
+  ORTMLX_DEVICE void arrive_expecting(int bytes) const {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+#endif
+  }
+  ORTMLX_DEVICE void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(address) : "memory");
+  }
+  ORTMLX_DEVICE void await(int round) const {
+#if __CUDA_ARCH__ >= 900
+#define ORTMLX_WAIT "try_wait"
+#else
+#define ORTMLX_WAIT "test_wait"
+#endif
+    asm volatile("{ .reg .pred done; again: mbarrier." ORTMLX_WAIT
+                 ".parity.shared.b64 done, [%0], %1; @!done bra again; }" ::"r"(address),
+                 "r"(round & 1)
+                 : "memory");
+#undef ORTMLX_WAIT
+  }
+};
+
+// Starts to copy a box of a mapped tensor, whose bytes `barrier` must expect. Hopper and later.
+ORTMLX_DEVICE void copy_box(uint32_t to, const void* map, int x, int y, int z, Barrier barrier) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes [%0], [%1, {%2,%3,%4}], [%5];" ::"r"(to),
+      "l"(map), "r"(x), "r"(y), "r"(z), "r"(barrier.address)
+      : "memory");
+#endif
+}
+
+// True in one lane of a whole warp, in a way that the compiler can tell.
+ORTMLX_DEVICE bool elect_one() {
+#if __CUDA_ARCH__ >= 900
+  int elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xFFFFFFFF; selp.b32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected != 0;
+#else
+  return threadIdx.x % kWarp == 0;
+#endif
+}
+
+ORTMLX_DEVICE void prefetch_map(const void* map) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+#endif
+}
+
+// Makes what this thread has seen written to shared memory visible to box copies and to groups of warps.
+ORTMLX_DEVICE void publish_shared_memory() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
 // Four matrices of 8 rows by 16 bytes. Each lane gives the address of one row.
 struct alignas(16) Fragments {
   uint32_t at[4];
@@ -74,22 +145,24 @@ ORTMLX_DEVICE uint64_t swizzled_rows(uint32_t address) {
 
 // Starts the same for 64 rows and up to 128 columns, on four warps, straight from shared memory.
 template <class T, int kColumns>
-ORTMLX_DEVICE void group_multiply(float* s, uint64_t left, uint64_t right) {
+ORTMLX_DEVICE void group_multiply(float* s, uint64_t left, uint64_t right, int adds) {
   // clang-format off
 #define ORTMLX_SUMS4(i) "+f"(s[i]), "+f"(s[i + 1]), "+f"(s[i + 2]), "+f"(s[i + 3])
 #define ORTMLX_SUMS16(i) ORTMLX_SUMS4(i), ORTMLX_SUMS4(i + 4), ORTMLX_SUMS4(i + 8), ORTMLX_SUMS4(i + 12)
-#define ORTMLX_NAMES16 "%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17"
-#define ORTMLX_NAMES32 ORTMLX_NAMES16 ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
-#define ORTMLX_NAMES64 ORTMLX_NAMES32 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49" \
-                                      ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
-#define ORTMLX_WGMMA(columns, type, names, ...)                                                          \
+#define ORTMLX_NAMES16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define ORTMLX_NAMES32 ORTMLX_NAMES16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define ORTMLX_NAMES64 ORTMLX_NAMES32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47" \
+                                      ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define ORTMLX_WGMMA(columns, type, names, factors, flag, ...)                                           \
   if constexpr (kColumns == columns)                                                                     \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." type "." type " {" names        \
-                 "}, %0, %1, 1, 1, 1, 0, 0;" : "+l"(left), "+l"(right), __VA_ARGS__)
+    asm volatile("{ .reg .pred adds; setp.ne.b32 adds, " flag ", 0; wgmma.mma_async.sync.aligned.m64n"   \
+                 #columns "k16.f32." type "." type " {" names "}, " factors ", adds, 1, 1, 0, 0; }"      \
+                 : __VA_ARGS__ : "l"(left), "l"(right), "r"(adds))
 #define ORTMLX_WIDTHS(type)                                                                              \
-  ORTMLX_WGMMA(32, type, ORTMLX_NAMES16, ORTMLX_SUMS16(0));                                              \
-  ORTMLX_WGMMA(64, type, ORTMLX_NAMES32, ORTMLX_SUMS16(0), ORTMLX_SUMS16(16));                           \
-  ORTMLX_WGMMA(128, type, ORTMLX_NAMES64, ORTMLX_SUMS16(0), ORTMLX_SUMS16(16), ORTMLX_SUMS16(32), ORTMLX_SUMS16(48))
+  ORTMLX_WGMMA(32, type, ORTMLX_NAMES16, "%16, %17", "%18", ORTMLX_SUMS16(0));                           \
+  ORTMLX_WGMMA(64, type, ORTMLX_NAMES32, "%32, %33", "%34", ORTMLX_SUMS16(0), ORTMLX_SUMS16(16));        \
+  ORTMLX_WGMMA(128, type, ORTMLX_NAMES64, "%64, %65", "%66", ORTMLX_SUMS16(0), ORTMLX_SUMS16(16),        \
+               ORTMLX_SUMS16(32), ORTMLX_SUMS16(48))
   // clang-format on
   if constexpr (std::is_same_v<T, half>) {
     ORTMLX_WIDTHS("f16");

@@ -45,7 +45,8 @@ def test_convolution_inside_a_branch_equals_the_one_outside(backend):
     np.testing.assert_array_equal(*session(model, backend).run(None, feeds))
 
 
-COUNTING = """g (double[] x, int64 limit) => (double[] y, int64[] trips) <double one = {1}, double ten = {10}, bool yes = {1}> {
+COUNTING = """g (double[] x, int64 limit) => (double[] y, int64[] trips)
+<double one = {1}, double ten = {10}, bool yes = {1}> {
   y, trips = Loop(limit, yes, x) <body = b (int64 i, bool c, double[] v) => (bool more, double[] next, int64 trip) {
     next = Add(v, one)
     sum = ReduceSum <keepdims = 0> (next)
@@ -77,7 +78,8 @@ def test_nested_loops_carry_sequences_and_growing_values(backend):
     agrees(
         """g (float[] x, int64 n) => (float[] joined, float[] grown) <int64 two = {2}, bool yes = {1}> {
           empty = SequenceEmpty()
-          all, grown = Loop(n, yes, empty, x) <body = outer (int64 i, bool c, seq(float[]) s, float[] v) => (bool d, seq(float[]) t, float[] w) {
+          all, grown = Loop(n, yes, empty, x) <
+            body = outer (int64 i, bool c, seq(float[]) s, float[] v) => (bool d, seq(float[]) t, float[] w) {
             d = Identity(c)
             w = Loop(two, yes, v) <body = inner (int64 j, bool e, float[] p) => (bool f, float[] q) {
               f = Identity(e)
@@ -116,7 +118,8 @@ def test_scan(backend):
 
 
 def test_sequences_inside_a_partition_and_leaving_it(backend):
-    body = "<int64 at = {-2}> { n = Neg(x) s = SplitToSequence <axis = 1, keepdims = 0> (n) t = SequenceErase(s) y = SequenceAt(t, at) }"
+    body = """<int64 at = {-2}> {
+      n = Neg(x) s = SplitToSequence <axis = 1, keepdims = 0> (n) t = SequenceErase(s) y = SequenceAt(t, at) }"""
     feeds = {"x": weight((2, 4))}
     agrees("g (float[] x) => (float[] y)" + body, backend, feeds)
     y, rest = session(parsed("g (float[] x) => (float[] y, seq(float[]) t)" + body), backend, whole=False).run(

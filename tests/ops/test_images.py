@@ -12,39 +12,72 @@ test_resize = table(
         for mode in ("nearest", "linear", "cubic")
         for transform in TRANSFORMS
     ]
-    + [Case("Resize", IMAGE, None, None, [3, 4], axes=[2, 3], mode=mode, antialias=1, exclude_outside=1, roundings=4) for mode in ("linear", "cubic")]
+    + [
+        Case("Resize", IMAGE, None, None, [3, 4], axes=[2, 3], mode=mode, antialias=1, exclude_outside=1, roundings=4)
+        for mode in ("linear", "cubic")
+    ]
     + [Case("Resize", Random((1, 2, 5, 5), t, 0, 99), None, None, [1, 2, 8, 3]) for t in (u8, f16)]
     + [
         Case(op, IMAGE, np.array([1, 1, 2, scale], f32), mode=mode, opset=opset, roundings=2)
         for op, opset, scale in [("Upsample", 9, 1.5), ("Resize", 10, 0.6)]
         for mode in ("nearest", "linear")
     ]
-)  # fmt: skip
+)
 
 test_sampling = table(
     [
-        Case("GridSample", IMAGE, Random((2, 4, 5, 2), low=-1.6, high=1.6), mode=mode, padding_mode=padding, align_corners=align, roundings=8)
-        for mode, padding in [(m, p) for m in ("linear", "nearest") for p in ("zeros", "border", "reflection")] + [("cubic", "zeros")]
+        Case(
+            "GridSample",
+            IMAGE,
+            Random((2, 4, 5, 2), low=-1.6, high=1.6),
+            mode=mode,
+            padding_mode=padding,
+            align_corners=align,
+            roundings=8,
+        )
+        for mode, padding in [(m, p) for m in ("linear", "nearest") for p in ("zeros", "border", "reflection")]
+        + [("cubic", "zeros")]
         for align in (0, 1)
     ]
     + [
         Case("GridSample", IMAGE, given([[[[1e30, 0], [-np.inf, 0]]]] * 2), expect=lambda *_: np.zeros((2, 3, 1, 2))),
-        Case("DeformConv", Random((2, 4, 6, 5)), weight((6, 2, 3, 2)), Random((2, 24, 3, 4)), weight((6,)), Random((2, 12, 3, 4)),
-             group=2, offset_group=2, strides=[2, 1], pads=[1, 0, 1, 0], roundings=8),
+        Case(
+            "DeformConv",
+            Random((2, 4, 6, 5)),
+            weight((6, 2, 3, 2)),
+            Random((2, 24, 3, 4)),
+            weight((6,)),
+            Random((2, 12, 3, 4)),
+            group=2,
+            offset_group=2,
+            strides=[2, 1],
+            pads=[1, 0, 1, 0],
+            roundings=8,
+        ),
     ]
-)  # fmt: skip
+)
 
 BOXES = np.array([[0, 0, 5, 4], [1.5, 2.2, 8, 6.5], [3, 3, 3, 3], [-2, -2, 12, 9]], f32)
 
 test_regions = table(
     [
-        Case("RoiAlign", IMAGE, BOXES, given([0, 1, 1, 0], i64), output_height=2, output_width=3, sampling_ratio=ratio,
-             mode=mode, coordinate_transformation_mode=transform, roundings=4)
+        Case(
+            "RoiAlign",
+            IMAGE,
+            BOXES,
+            given([0, 1, 1, 0], i64),
+            output_height=2,
+            output_width=3,
+            sampling_ratio=ratio,
+            mode=mode,
+            coordinate_transformation_mode=transform,
+            roundings=4,
+        )
         for ratio in (0, 2)
         for mode, transform in [("avg", "half_pixel"), ("max", "output_half_pixel")]
     ]
     + [Case("MaxRoiPool", IMAGE, np.c_[[0, 1, 1, 0], BOXES].astype(f32), pooled_shape=[2, 3], spatial_scale=0.8)]
-)  # fmt: skip
+)
 
 test_normalisers = table(
     [Case("LRN", IMAGE, size=size, alpha=0.3) for size in (1, 3, 5)]

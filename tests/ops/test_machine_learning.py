@@ -29,11 +29,28 @@ test_features = table(
 test_models = table(
     [ml("LinearRegressor", X, coefficients=floats(6), intercepts=floats(2), targets=2)]
     + [
-        ml("LinearClassifier", X, coefficients=floats(12), intercepts=floats(4), classlabels_ints=[5, 6, 7, 9], post_transform=name, outputs=2)
+        ml(
+            "LinearClassifier",
+            X,
+            coefficients=floats(12),
+            intercepts=floats(4),
+            classlabels_ints=[5, 6, 7, 9],
+            post_transform=name,
+            outputs=2,
+        )
         for name in ("NONE", "SOFTMAX", "LOGISTIC")
     ]
     + [
-        ml("SVMRegressor", X, kernel_type=kernel, kernel_params=[0.3, 0.5, 2.0], n_supports=4, support_vectors=floats(12), coefficients=floats(4), rho=[0.2])
+        ml(
+            "SVMRegressor",
+            X,
+            kernel_type=kernel,
+            kernel_params=[0.3, 0.5, 2.0],
+            n_supports=4,
+            support_vectors=floats(12),
+            coefficients=floats(4),
+            rho=[0.2],
+        )
         for kernel in ("LINEAR", "POLY", "RBF", "SIGMOID")
     ]
-)  # fmt: skip
+)

@@ -41,12 +41,22 @@ def spread(dtype):
 # In half precision the rounding of each stage makes the result exact.
 test_staged_roundings = table(
     [
-        ms("QuickGelu", Given(x), expect=lambda _, x=x: gated(x, x.dtype.type(f32.type(1.702)) * x), roundings=x.itemsize // 4)
+        ms(
+            "QuickGelu",
+            Given(x),
+            expect=lambda _, x=x: gated(x, x.dtype.type(f32.type(1.702)) * x),
+            roundings=x.itemsize // 4,
+        )
         for x in map(spread, FLOATS)
     ]
     + [
-        ms("ScaledSiLU", Given(x), np.array(0.3, f32), roundings=x.itemsize // 4,
-           expect=lambda wide, t=x.dtype: gated(*[(wide * f32.type(0.3)).astype(t)] * 2))
+        ms(
+            "ScaledSiLU",
+            Given(x),
+            np.array(0.3, f32),
+            roundings=x.itemsize // 4,
+            expect=lambda wide, t=x.dtype: gated(*[(wide * f32.type(0.3)).astype(t)] * 2),
+        )
         for x in map(spread, (f32, f16, bf16))
     ]
     + [
@@ -54,7 +64,7 @@ test_staged_roundings = table(
         for t, y in ((f32, 1.7615940570831299), (f16, 1.76171875), (bf16, 1.7578125))
     ]
     + [ms("ScaledSiLU", given([3, -3], f16), np.array(0, bf16), expect=lambda _: [0, 0], roundings=0)]
-)  # fmt: skip
+)
 
 
 def test_bias_add_keeps_its_roundings_after_a_product(backend):
@@ -83,10 +93,15 @@ test_is_all_finite = table(
     ms("IsAllFinite", Random((5,), t), given([], t), given([1, bad], t), expect=lambda *_, y=finite: y, **flags)
     for t in (f16, f32)
     for bad, flags, finite in [
-        (2, {}, True), (np.nan, {}, False), (-np.inf, {}, False), (np.inf, {"isnan_only": 1}, True),
-        (np.nan, {"isnan_only": 1}, False), (np.nan, {"isinf_only": 1}, True), (np.inf, {"isinf_only": 1}, False),
+        (2, {}, True),
+        (np.nan, {}, False),
+        (-np.inf, {}, False),
+        (np.inf, {"isnan_only": 1}, True),
+        (np.nan, {"isnan_only": 1}, False),
+        (np.nan, {"isinf_only": 1}, True),
+        (np.inf, {"isinf_only": 1}, False),
     ]
-)  # fmt: skip
+)
 
 X, C = Random((2, 5, 16), low=-1, high=1), weight((16,))
 KEY_MASKS = [None, given([5, 2], i32), given([4, 5, 1, 0], i32), given([[1, 1, 0, 1, 0], [0, 1, 1, 1, 1]], i32)]
@@ -95,21 +110,55 @@ PAST = Random((2, 2, 3, 8))
 test_attention = table(
     [ms("Attention", X, weight((16, 48)), weight((48,)), mask, num_heads=2, roundings=8) for mask in KEY_MASKS]
     + [
-        ms("Attention", X, weight((16, 40)), weight((40,)), None, None, Random((1, 2, 5, 5)), num_heads=2,
-           qkv_hidden_sizes=[16, 16, 8], scale=0.3, roundings=8),
-        ms("Attention", X, weight((16, 48)), weight((48,)), None, Random((2, 2, 2, 3, 8)), num_heads=2,
-           unidirectional=1, outputs=2, roundings=8),
+        ms(
+            "Attention",
+            X,
+            weight((16, 40)),
+            weight((40,)),
+            None,
+            None,
+            Random((1, 2, 5, 5)),
+            num_heads=2,
+            qkv_hidden_sizes=[16, 16, 8],
+            scale=0.3,
+            roundings=8,
+        ),
+        ms(
+            "Attention",
+            X,
+            weight((16, 48)),
+            weight((48,)),
+            None,
+            Random((2, 2, 2, 3, 8)),
+            num_heads=2,
+            unidirectional=1,
+            outputs=2,
+            roundings=8,
+        ),
         ms("MultiHeadAttention", X, X, X, weight((48,)), KEY_MASKS[3], num_heads=2, roundings=4),
         ms("MultiHeadAttention", X, PAST, PAST, num_heads=2, roundings=4),
-        ms("MultiHeadAttention", X, X, X, None, None, Random((2, 1, 5, 8)), PAST, PAST, num_heads=2, unidirectional=1,
-           outputs=3, roundings=4),
+        ms(
+            "MultiHeadAttention",
+            X,
+            X,
+            X,
+            None,
+            None,
+            Random((2, 1, 5, 8)),
+            PAST,
+            PAST,
+            num_heads=2,
+            unidirectional=1,
+            outputs=3,
+            roundings=4,
+        ),
     ]
     + [
         ms("RotaryEmbedding", X, positions, weight((9, 4)), weight((9, 4), low=0), interleaved=interleaved)
         for positions in ([2], Random((2, 5), np.dtype("i8"), 0, 8))
         for interleaved in (0, 1)
     ]
-)  # fmt: skip
+)
 
 
 def group_norm(x, *terms, silu=False):
@@ -131,16 +180,56 @@ test_layers = table(
         ms("SkipLayerNormalization", X, X, C, C, C, roundings=4),
         ms("SkipSimplifiedLayerNormalization", X, Random((5, 16)), C, roundings=4),
         Case("SimplifiedLayerNormalization", X, C, roundings=4),
-        ms("EmbedLayerNormalization", IDS, IDS, weight((7, 16)), weight((9, 16)), weight((2, 16)), C, C, KEY_MASKS[3], outputs=3, roundings=4),
+        ms(
+            "EmbedLayerNormalization",
+            IDS,
+            IDS,
+            weight((7, 16)),
+            weight((9, 16)),
+            weight((2, 16)),
+            C,
+            C,
+            KEY_MASKS[3],
+            outputs=3,
+            roundings=4,
+        ),
         ms("GroupNorm", IMAGE, C, C, groups=4, activation=1, expect=lambda x: group_norm(x, silu=True), roundings=4),
-        ms("SkipGroupNorm", IMAGE, C, C, IMAGE, C, groups=4, activation=0, expect=lambda x, skip: group_norm(x, skip, C), roundings=4),
+        ms(
+            "SkipGroupNorm",
+            IMAGE,
+            C,
+            C,
+            IMAGE,
+            C,
+            groups=4,
+            activation=0,
+            expect=lambda x, skip: group_norm(x, skip, C),
+            roundings=4,
+        ),
         ms("NhwcConv", IMAGE, FILTERS, expect=lambda x: x @ FILTERS[:, 0, 0].T, roundings=4),
-        ms("FusedConv", IMAGE, weight((4, 3, 3, 3)), weight((4,)), activation="Clip", activation_params=[-1.0, 2.0], roundings=4),
-        ms("FusedConv", IMAGE, weight((3, 3, 1, 1)), weight((3,)), IMAGE, activation="LeakyRelu", activation_params=[0.2], roundings=8),
+        ms(
+            "FusedConv",
+            IMAGE,
+            weight((4, 3, 3, 3)),
+            weight((4,)),
+            activation="Clip",
+            activation_params=[-1.0, 2.0],
+            roundings=4,
+        ),
+        ms(
+            "FusedConv",
+            IMAGE,
+            weight((3, 3, 1, 1)),
+            weight((3,)),
+            IMAGE,
+            activation="LeakyRelu",
+            activation_params=[0.2],
+            roundings=8,
+        ),
         ms("FusedGemm", Random((3, 4)), weight((5, 4)), transB=1, activation="Relu", roundings=2),
         ms("FusedMatMul", X, X, transB=1, alpha=0.5, roundings=2),
         ms("FusedMatMul", Random((4, 2, 3)), Random((2, 4, 5)), transA=1, transBatchA=1, roundings=2),
         ms("CDist", Random((4, 3)), Random((5, 3)), metric="euclidean", roundings=4),
         ms("Inverse", Given(weight((3, 4, 4)) + 3 * np.eye(4, dtype=f32)), roundings=2),
     ]
-)  # fmt: skip
+)

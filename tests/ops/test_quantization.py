@@ -46,15 +46,34 @@ CONVOLUTIONS = [((2, 4, 7, 8), (6, 2, 3, 3), 2), ((1, 64, 6, 5), (10, 32, 3, 3),
 
 test_integer_convolutions = table(
     [
-        Case("ConvInteger", bytes_of(x, u8), constant_bytes(w, u8), ZERO, np.array(7, u8), group=groups, pads=[1] * 2 * len(x[2:]))
+        Case(
+            "ConvInteger",
+            bytes_of(x, u8),
+            constant_bytes(w, u8),
+            ZERO,
+            np.array(7, u8),
+            group=groups,
+            pads=[1] * 2 * len(x[2:]),
+        )
         for x, w, groups in CONVOLUTIONS
     ]
     + [
-        Case("QLinearConv", bytes_of(x, u8), SCALE, ZERO, constant_bytes(w, u8), weight(w[:1], low=0.01, high=0.02),
-             np.full(w[0], 128, u8), np.array(0.9, f32), ZERO, weight(w[:1], i32, -999, 999), group=groups)
+        Case(
+            "QLinearConv",
+            bytes_of(x, u8),
+            SCALE,
+            ZERO,
+            constant_bytes(w, u8),
+            weight(w[:1], low=0.01, high=0.02),
+            np.full(w[0], 128, u8),
+            np.array(0.9, f32),
+            ZERO,
+            weight(w[:1], i32, -999, 999),
+            group=groups,
+        )
         for x, w, groups in CONVOLUTIONS
     ]
-)  # fmt: skip
+)
 
 test_quantising = table(
     [

@@ -16,11 +16,11 @@ from pathlib import Path
 
 import numpy as np
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 import models
 import peers
 from peers import Case, Runner
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 Figures = dict[str, float]
 
@@ -151,7 +151,7 @@ def compare(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", type=parse_case, help="for example bert:fp16:32x128 or resnet50:fp32:1")
-    parser.add_argument("--device", choices=DEFAULT_CASES, default="gpu" if shutil.which("nvidia-smi") else "cpu")
+    parser.add_argument("--device", choices=DEFAULT_CASES, default=peers.default_device())
     parser.add_argument("--peers", nargs="+", choices=peers.PEERS, help="all that are present by default")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes to prepare at once")
     parser.add_argument("--serving", action="store_true", help="also time a stream of lengths, and eight threads")

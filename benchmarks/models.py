@@ -14,17 +14,24 @@ CACHE = Path(os.environ.get("ORTMLX_MODEL_CACHE", Path(__file__).parents[1] / "b
 EXPORTERS = ("torchscript", "dynamo")
 TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 VOCABULARY = 30522
+IMAGE = (3, 224, 224)
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """How to build a model with random weights, and whether it reads tokens or pixels."""
+    """How to build a model with random weights, and what it reads."""
 
     build: Callable[[str], Any]
-    is_text: bool
+    # The shape of one example, or nothing for a model that reads tokens.
+    example: tuple[int, ...]
     # What ONNX Runtime's transformer optimiser must be told, for the models that it knows.
     heads: int = 0
     width: int = 0
+    text_inputs: tuple[str, ...] = TEXT_INPUTS
+
+    @property
+    def is_text(self) -> bool:
+        return not self.example
 
 
 def _head_sizes(sizes: dict[str, int]) -> tuple[int, int]:
@@ -38,7 +45,7 @@ def _bert(**sizes: int) -> Architecture:
         config = transformers.BertConfig(**sizes, attn_implementation=attention)
         return transformers.BertModel(config, add_pooling_layer=False)
 
-    return Architecture(build, True, *_head_sizes(sizes))
+    return Architecture(build, (), *_head_sizes(sizes))
 
 
 def _vit(**sizes: int) -> Architecture:
@@ -48,7 +55,7 @@ def _vit(**sizes: int) -> Architecture:
         config = transformers.ViTConfig(**sizes, num_labels=1000, attn_implementation=attention)
         return transformers.ViTForImageClassification(config)
 
-    return Architecture(build, False, *_head_sizes(sizes))
+    return Architecture(build, IMAGE, *_head_sizes(sizes))
 
 
 def _torchvision(name: str) -> Architecture:
@@ -67,7 +74,51 @@ def _torchvision(name: str) -> Architecture:
             model.train()(torch.randn(4, 3, 224, 224))
         return model
 
-    return Architecture(build, is_text=False)
+    return Architecture(build, IMAGE)
+
+
+def _transformers(model: str, config: str, part: str = "", **settings: Any) -> Callable[[str], Any]:
+    def build(attention: str) -> Any:
+        import transformers
+
+        whole = getattr(transformers, model)(getattr(transformers, config)(**settings, attn_implementation=attention))
+        return getattr(whole, part) if part else whole
+
+    return build
+
+
+def _detr(attention: str) -> Any:
+    import transformers
+
+    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    model = _transformers("DetrForObjectDetection", "DetrConfig", backbone_config=backbone)(attention)
+    # The frozen batch norms of an untrained backbone would let activations grow without bound.
+    for module in model.modules():
+        if "FrozenBatchNorm" in type(module).__name__:
+            module.weight.fill_(0.5)
+    return model
+
+
+def _unet(_: str) -> Any:
+    import torch
+    from torch import nn
+
+    def block(inputs: int, outputs: int) -> nn.Module:
+        layers = [(nn.Conv2d(n, outputs, 3, padding=1), nn.GroupNorm(8, outputs), nn.SiLU()) for n in (inputs, outputs)]
+        return nn.Sequential(*layers[0], *layers[1])
+
+    class Level(nn.Module):
+        def __init__(self, inputs: int, width: int) -> None:
+            super().__init__()
+            self.before, self.after = block(inputs, width), block(2 * width, width)
+            inner = Level(width, 2 * width) if width < 256 else block(width, 2 * width)
+            self.below = nn.Sequential(nn.MaxPool2d(2), inner, nn.ConvTranspose2d(2 * width, width, 2, 2))
+
+        def forward(self, x: Any) -> Any:
+            skip = self.before(x)
+            return self.after(torch.cat([skip, self.below(skip)], 1))
+
+    return nn.Sequential(Level(3, 32), nn.Conv2d(32, 2, 1))
 
 
 _SMALL = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 96}
@@ -77,6 +128,13 @@ ARCHITECTURES = {
     "vit": _vit(),
     "resnet50": _torchvision("resnet50"),
     "mobilenetv3": _torchvision("mobilenet_v3_large"),
+    "convnext": _torchvision("convnext_tiny"),
+    "dinov2": Architecture(_transformers("Dinov2Model", "Dinov2Config", hidden_size=384, num_attention_heads=6), IMAGE),
+    "t5": Architecture(_transformers("T5EncoderModel", "T5Config"), (), text_inputs=TEXT_INPUTS[:2]),
+    "whisper": Architecture(_transformers("WhisperModel", "WhisperConfig", "encoder"), (80, 3000)),
+    "unet": Architecture(_unet, IMAGE),
+    "detr": Architecture(_detr, (3, 320, 416)),
+    "wav2vec2": Architecture(_transformers("Wav2Vec2ForCTC", "Wav2Vec2Config"), (32000,)),
     "bert-tiny": _bert(**_SMALL),
     "vit-tiny": _vit(**_SMALL),
     "resnet18": _torchvision("resnet18"),
@@ -104,13 +162,14 @@ def torch_model(name: str, precision: str = "fp32", attention: str = "sdpa") -> 
 def feeds(name: str, batch: int, length: int = 128, precision: str = "fp32", seed: int = 0) -> Feeds:
     """Return random inputs. In a batch of texts, every row but the first is padded."""
     rng = np.random.default_rng(seed)
-    if not ARCHITECTURES[name].is_text:
-        pixels = rng.standard_normal((batch, 3, 224, 224), dtype=np.float32)
-        return {"pixel_values": pixels.astype(np.float16 if precision == "fp16" else np.float32)}
+    architecture = ARCHITECTURES[name]
+    if not architecture.is_text:
+        values = rng.standard_normal((batch, *architecture.example), dtype=np.float32)
+        return {"values": values.astype(np.float16 if precision == "fp16" else np.float32)}
     lengths = np.r_[length, rng.integers(1, length + 1, batch - 1)]
     mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
     ids = rng.integers(1, VOCABULARY, (batch, length)) * mask
-    return dict(zip(TEXT_INPUTS, (ids, mask, rng.integers(0, 2, (batch, length))), strict=True))
+    return dict(zip(architecture.text_inputs, (ids, mask, rng.integers(0, 2, (batch, length))), strict=False))
 
 
 def exported(name: str, precision: str = "fp32", exporter: str = "torchscript", attention: str = "sdpa") -> Path:
@@ -144,10 +203,31 @@ def exported(name: str, precision: str = "fp32", exporter: str = "torchscript", 
     return partial.rename(path)
 
 
-def pretrained_minilm(file: str = "onnx/model.onnx") -> Path:
-    """Return a file of Xenova/all-MiniLM-L6-v2, downloading it unless the cache has a copy."""
-    if (copy := CACHE / "all-MiniLM-L6-v2" / file).exists():
+def optimised(name: str, precision: str = "fp32") -> Path:
+    """Return the path of an export after ONNX Runtime's offline transformer optimiser."""
+    # It recognises attention only in its spelled-out form.
+    source = exported(name, precision, attention="eager")
+    path = source.with_suffix(".optimised.onnx")
+    if path.exists():
+        return path
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    architecture = ARCHITECTURES[name]
+    kind = "bert" if architecture.is_text else "vit"
+    model = optimize_model(str(source), kind, architecture.heads, architecture.width, opt_level=0, use_gpu=True)
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    model.save_model_to_file(str(partial))
+    return partial.rename(path)
+
+
+def downloaded(repository: str, file: str) -> Path:
+    """Return a file from the Hugging Face hub, or the cache's copy of it for a machine without a network."""
+    if (copy := CACHE / repository / file).exists():
         return copy
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", file))
+    return Path(hf_hub_download(repository, file))
+
+
+def pretrained_minilm(variant: str = "") -> Path:
+    return downloaded("Xenova/all-MiniLM-L6-v2", f"onnx/model{variant}.onnx")

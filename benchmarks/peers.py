@@ -5,13 +5,46 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import onnxruntime as ort
 
 import models
 
 Runner = Callable[[models.Feeds], np.ndarray]
+Provider = tuple[str, dict[str, str]]
+
+
+def default_device() -> str:
+    return "gpu" if shutil.which("nvidia-smi") else "cpu"
+
+
+def our_provider(device: str) -> Provider:
+    """Return this provider, with default options."""
+    import onnxruntime_ep_mlx
+
+    onnxruntime_ep_mlx.register_execution_provider_library()
+    return onnxruntime_ep_mlx.EP_NAME, {"device": device}
+
+
+def their_provider(device: str) -> Provider:
+    """Return ONNX Runtime's own provider as it comes, but with TF32 off like everyone's."""
+    if device == "cpu":
+        return "CPUExecutionProvider", {}
+    ort.preload_dlls()
+    return "CUDAExecutionProvider", {"use_tf32": "0"}
+
+
+def open_session(model: Path | bytes, provider: Provider, **dimensions: int) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    for name, size in dimensions.items():
+        options.add_free_dimension_override_by_name(name, size)
+    session = ort.InferenceSession(model, options, providers=[provider], enable_fallback=0)
+    if provider[0] not in session.get_providers():
+        raise RuntimeError(f"{provider[0]} did not load")
+    return session
 
 
 @dataclass(frozen=True)
@@ -45,44 +78,21 @@ class Peer:
 
 
 class OnnxRuntime(Peer):
-    """ONNX Runtime's own provider for the device, as it comes, but with TF32 off like everyone's."""
+    """ONNX Runtime's own provider for the device."""
+
+    choose_provider = staticmethod(their_provider)
 
     def __init__(self, case: Case, device: str) -> None:
         super().__init__(case, device)
-        import onnxruntime
-
-        self.ort, self.path, self.provider = onnxruntime, case.path(), self.choose_provider()
-
-    def choose_provider(self) -> tuple[str, dict[str, str]]:
-        if self.device == "cpu":
-            return "CPUExecutionProvider", {}
-        self.ort.preload_dlls()
-        return "CUDAExecutionProvider", {"use_tf32": "0"}
-
-    def session(self, dimensions: dict[str, int]) -> Any:
-        options = self.ort.SessionOptions()
-        options.log_severity_level = 3
-        options.intra_op_num_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-        for name, size in dimensions.items():
-            options.add_free_dimension_override_by_name(name, size)
-        session = self.ort.InferenceSession(str(self.path), options, providers=[self.provider], enable_fallback=0)
-        if self.provider[0] not in session.get_providers():
-            raise RuntimeError(f"{self.provider[0]} did not load")
-        return session
+        self.path, self.provider = case.path(), self.choose_provider(device)
 
     def load(self) -> Runner:
-        session = self.session({})
+        session = open_session(self.path, self.provider)
         return lambda feeds: session.run(None, feeds)[0]
 
 
 class Mlx(OnnxRuntime):
-    """This provider, with default options."""
-
-    def choose_provider(self) -> tuple[str, dict[str, str]]:
-        import onnxruntime_ep_mlx
-
-        onnxruntime_ep_mlx.register_execution_provider_library()
-        return onnxruntime_ep_mlx.EP_NAME, {"device": self.device}
+    choose_provider = staticmethod(our_provider)
 
 
 class TunedOnnxRuntime(OnnxRuntime):
@@ -93,30 +103,18 @@ class TunedOnnxRuntime(OnnxRuntime):
     def __init__(self, case: Case, device: str) -> None:
         super().__init__(case, device)
         self.provider[1].update(enable_cuda_graph="1", prefer_nhwc="1")
-        architecture = models.ARCHITECTURES[case.model]
-        if not architecture.heads:
-            return
-        # The optimiser recognises attention only in its spelled-out form.
-        source = models.exported(case.model, case.precision, attention="eager")
-        self.path = source.with_suffix(".optimised.onnx")
-        if not self.path.exists():
-            from onnxruntime.transformers.optimizer import optimize_model
-
-            kind = "bert" if architecture.is_text else "vit"
-            model = optimize_model(str(source), kind, architecture.heads, architecture.width, opt_level=0, use_gpu=True)
-            partial = self.path.with_suffix(f".{os.getpid()}.partial")
-            model.save_model_to_file(str(partial))
-            partial.rename(self.path)
+        if models.ARCHITECTURES[case.model].heads:
+            self.path = models.optimised(case.model, case.precision)
 
     def load(self) -> Runner:
-        session = self.session({"batch": self.case.batch, "sequence": self.case.length})
+        session = open_session(self.path, self.provider, batch=self.case.batch, sequence=self.case.length)
         types = {value.name: value.type for value in session.get_inputs()}
         sample = self.case.feeds()
         dtypes = {name: np.int32 if types[name] == "tensor(int32)" else value.dtype for name, value in sample.items()}
         binding = session.io_binding()
         inputs = {}
         for name, value in sample.items():
-            inputs[name] = self.ort.OrtValue.ortvalue_from_numpy(value.astype(dtypes[name]), "cuda", 0)
+            inputs[name] = ort.OrtValue.ortvalue_from_numpy(value.astype(dtypes[name]), "cuda", 0)
             binding.bind_ortvalue_input(name, inputs[name])
         binding.bind_output("output", "cuda")
 
@@ -161,7 +159,5 @@ def present(device: str) -> list[str]:
     """Return the names of the peers that can run on a device here."""
     if device == "cpu":
         return ["mlx", "ort"]
-    import onnxruntime
-
-    has_cuda_provider = "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-    return ["mlx"] + ["ort", "ort-tuned"] * has_cuda_provider + ["torch"] * bool(shutil.which("nvidia-smi"))
+    has_cuda_provider = "CUDAExecutionProvider" in ort.get_available_providers()
+    return ["mlx"] + ["ort", "ort-tuned"] * has_cuda_provider + ["torch"] * (default_device() == "gpu")

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from ctypes.util import find_library
 from pathlib import Path
 
 import ml_dtypes
@@ -60,7 +61,8 @@ def assert_matches(actual, expected, case):
 
 
 def check_case(case, backend):
-    ours = session(case.model, backend)
+    # ONNX Runtime makes an initializer of every Constant, so a model of nothing else has no node to place.
+    ours = session(case.model, backend, whole=any(node.op_type != "Constant" for node in case.model.graph.node))
     for inputs, outputs in case.data_sets:
         feeds = dict(zip((value.name for value in case.model.graph.input), map(as_array, inputs), strict=True))
         for _ in range(RUNS if backend["device"] == "gpu" else 1):
@@ -70,6 +72,8 @@ def check_case(case, backend):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_node(case, tuned):
+    if "image_decoder" in case.name and not (find_library("lept") or find_library("leptonica")):
+        pytest.skip("Leptonica is not installed")
     excuse = KNOWN_FAILURES.get(case.name) or KNOWN_FAILURES.get(f"{tuned['device']} {case.name}")
     try:
         check_case(case, tuned)

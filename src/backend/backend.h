@@ -36,6 +36,9 @@ class Backend {
   // Called on the MLX thread. The result must not outlive the back end.
   virtual std::unique_ptr<Executable> prepare(Tape tape) = 0;
 
+  // Whether a fused::Repeat costs as much to plan as all its trips.
+  virtual bool unrolls_loops() const { return false; }
+
   // Frees idle contexts that hold much more than the `context_bytes` still needed.
   virtual void trim(size_t /*context_bytes*/) {}
 };

@@ -60,8 +60,10 @@ array softmax(const array& x, int axis) {
   return mx::astype(powers / mx::sum(powers, axis, /*keepdims=*/true), x.dtype());
 }
 
-array log_softmax(const array& x, int axis) {
-  if (x.size() == 0) return x;
+array log_softmax(const array& x, int axis) { return x.size() == 0 ? x : make(LogSoftmax{axis}, x.shape(), {x}); }
+
+array LogSoftmax::define(const Arrays& inputs) const {
+  const array& x = inputs[0];
   const array wide = widened(x);
   const array shifted = wide - mx::max(wide, axis, /*keepdims=*/true);
   // The greatest term is 1, and would swamp a small sum of the others.

@@ -34,6 +34,15 @@ struct Norm {
 array norm(const array& x, int axis, const std::optional<array>& scale, const std::optional<array>& bias,
            double epsilon, bool centered);
 
+// Along one axis.
+struct LogSoftmax {
+  static constexpr auto kName = "LogSoftmax";
+  int axis;
+
+  array define(const Arrays& inputs) const;
+  bool operator==(const LogSoftmax&) const = default;
+};
+
 // Softmax along any axis.
 array softmax(const array& x, int axis);
 array log_softmax(const array& x, int axis);

@@ -1,4 +1,5 @@
 // If, Loop, Scan and SequenceMap. A body is planned once for each of its signatures, like any other graph.
+#include "fused/repeat.h"
 #include "ops/registry.h"
 
 namespace ortmlx::ops {
@@ -44,19 +45,49 @@ HostValues with_stacked(HostValues states, std::vector<ScanOutput>& scans) {
   return states;
 }
 
+// The trip number is one more state. The condition is none, since it must be seen to stay true.
+LoopLowering counted_loop(int trips, const Shape& counter_shape) {
+  return [=](const Arrays& inputs, const auto& body) {
+    Arrays states = inputs;
+    states[0] = filled(counter_shape, 0, mx::int64);
+    bool stays_true = false;
+    const auto results = fused::repeat(trips, states, {}, [&](Arrays formals) {
+      formals.insert(formals.begin() + 1, filled(inputs[0].shape(), 1, mx::bool_));
+      Arrays next = body(formals);
+      stays_true = next[0].size() == 1 && scalar_value(next[0]).value_or(0) != 0;
+      next[0] = formals[0] + scalar(1, mx::int64);
+      return next;
+    });
+    return results && stays_true ? Arrays(results->begin() + 1, results->end()) : Arrays{};
+  };
+}
+
+bool reads(const Graph& graph, ValueId value) {
+  const auto holds = [&](const std::vector<ValueId>& values) { return std::ranges::count(values, value) > 0; };
+  return holds(graph.outputs) || std::ranges::any_of(graph.nodes, [&](const Node& node) {
+           return holds(node.inputs) || holds(node.implicit_inputs);
+         });
+}
+
 HostStep loop(const Node& node) {
-  return [body = node.get<Body>("body")](const HostCall& in) {
+  const Body body = node.get<Body>("body");
+  return [body, counts = reads(*body, body->inputs.at(0))](const HostCall& in) {
     const auto limit = in.only_or<int64_t>(0, INT64_MAX);
     // The condition, then the carried values.
     HostValues states(in.inputs.begin() + std::min<size_t>(in.inputs.size(), 1), in.inputs.end());
     states.resize(std::max<size_t>(states.size(), 1));
     if (!in.has(1)) states[0] = HostTensor::of(Type::boolean, {}, std::array{true});
+    const Shape shape = in.has(0) && in[0].rank() == 1 ? Shape{1} : Shape{};
+    if (limit > 1 && limit <= std::min<int64_t>(in.max_loop_trips, INT32_MAX) && as_tensor(states[0]).only<bool>()) {
+      const LoopLowering lowering = counted_loop(static_cast<int>(limit), counts ? shape : Shape{0});
+      if (auto results = in.run_whole(states, limit, lowering)) return *results;
+    }
+
     std::vector<ScanOutput> scans;
     for (size_t i = states.size(); i < body->outputs.size(); ++i) scans.emplace_back(*body, i);
 
     for (int64_t trip = 0; trip < limit && as_tensor(states.at(0)).only<bool>(); ++trip) {
       if (trip == in.max_loop_trips) reject("it has not ended after ", trip, " trips, the option max_loop_trips");
-      const Shape shape = in.has(0) && in[0].rank() == 1 ? Shape{1} : Shape{};
       states.insert(states.begin(), HostTensor::of(Type::i64, shape, std::array{trip}));
       states = in.run_body("body", std::move(states));
       collect(states, scans);
@@ -120,6 +151,22 @@ class Scan {
     return result;
   }
 
+  Arrays lower(int length, const Arrays& inputs, const std::function<Arrays(const Arrays&)>& body) const {
+    const Arrays states(inputs.begin(), inputs.end() - static_cast<int>(scanned_));
+    Arrays scanned;
+    for (size_t i = 0; i < scanned_; ++i) {
+      const array& input = inputs[states.size() + i];
+      const array x = mx::moveaxis(input, to_axis(entry(input_axes_, i), input), 0);
+      scanned.push_back(entry(input_directions_, i) != 0 ? mx::flip(x, 0) : x);
+    }
+    Arrays results = fused::repeat(length, states, scanned, body).value_or(Arrays{});
+    for (size_t i = 0; states.size() + i < results.size(); ++i) {
+      array& y = results[states.size() + i];
+      y = mx::moveaxis(entry(output_directions_, i) != 0 ? mx::flip(y, 0) : y, 0, to_axis(entry(output_axes_, i), y));
+    }
+    return results;
+  }
+
   HostValues run(const HostCall& in, const HostValues& inputs) const {
     const size_t state_count = inputs.size() - scanned_;
     const auto scanned = [&](size_t i) -> const HostTensor& { return as_tensor(inputs[state_count + i]); };
@@ -128,6 +175,9 @@ class Scan {
     for (size_t i = 1; i < scanned_; ++i) {
       const int other = scanned(i).shape[axis(i)];
       if (other != length) reject("the scanned inputs have the unequal lengths ", length, " and ", other);
+    }
+    if (length > 1) {
+      if (auto results = in.run_whole(inputs, length, std::bind_front(&Scan::lower, this, length))) return *results;
     }
     std::vector<ScanOutput> scans;
     for (size_t i = 0; state_count + i < body_->outputs.size(); ++i) {

@@ -9,11 +9,16 @@
 
 namespace ortmlx::ops {
 
+// Lowers a whole loop, given its inputs and a function that lowers one call of its body. Returns no arrays to decline.
+using LoopLowering = std::function<Arrays(const Arrays& inputs, const std::function<Arrays(const Arrays&)>& body)>;
+
 struct HostCall {
   HostValues inputs;
   const Threads& threads;
   // Runs the graph in an attribute on its formal inputs.
   std::function<HostValues(std::string_view attribute, HostValues arguments)> run_body;
+  // Runs all trips as one plan, unless the graph in the attribute `body` needs the host or the lowering declines.
+  std::function<std::optional<HostValues>(const HostValues& inputs, int64_t trips, const LoopLowering&)> run_whole;
   int64_t max_loop_trips;
 
   bool has(size_t index) const { return index < inputs.size() && inputs[index].index() != 0; }

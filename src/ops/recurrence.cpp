@@ -1,8 +1,9 @@
-// RNN, GRU and LSTM, unrolled over time with the inputs of all steps projected at once.
+// RNN, GRU and LSTM, as loops over time with the inputs of all steps projected at once.
 #include <strings.h>
 
 #include "fused/pointwise.h"
 #include "fused/product.h"
+#include "fused/repeat.h"
 #include "ops/registry.h"
 #include "ops/slicing.h"
 
@@ -77,7 +78,7 @@ struct Cell {
       return activate(0, peepholes ? gate(sums, which) + gate(*peepholes, which) * memory : gate(sums, which));
     };
     const array input = open(0, states[1]);
-    const array forget = variant ? scalar_like(1, x) - input : open(2, states[1]);
+    const array forget = variant ? scalar_like(1, input) - input : open(2, states[1]);
     const array memory = forget * states[1] + input * activate(1, gate(sums, 3));
     return {open(1, memory) * activate(2, memory, /*clips=*/false), memory};
   }
@@ -153,21 +154,22 @@ class Layer {
       lengths =
           mx::expand_dims(fused::checked_indices(with_shape(in[4], {batch}, "sequence_lens"), steps + 1, in.node()), 1);
 
-    Arrays outputs(steps, x);
-    for (int i = 0; i < steps; ++i) {
-      const int time = direction == 1 || direction_ == "reverse" ? steps - 1 - i : i;
-      Arrays next = (cell.*step_)(pick(inputs, 0, time), states);
-      outputs[time] = next[0];
-      if (lengths) {
-        const array is_live = *lengths > scalar(time, mx::int64);
-        outputs[time] = mx::where(is_live, next[0], scalar_like(0, x));
-        for (size_t state = 0; state < next.size(); ++state)
-          next[state] = mx::where(is_live, next[state], states[state]);
-      }
-      states = std::move(next);
-    }
-    states.insert(states.begin(), steps == 0 ? filled({0, batch, hidden}, 0, x.dtype()) : mx::stack(outputs, 0));
-    return states;
+    const bool backwards = direction == 1 || direction_ == "reverse";
+    const auto in_order = [&](const array& sequence) { return backwards ? mx::flip(sequence, 0) : sequence; };
+    Arrays scanned{in_order(inputs)};
+    if (lengths) scanned.push_back(in_order(positions(steps, 2) < *lengths));
+    const size_t state_count = states.size();
+    Arrays results = fused::repeat(steps, states, scanned, [&](const Arrays& formals) {
+                       Arrays next = (cell.*step_)(formals[state_count], formals);
+                       next.push_back(next[0]);
+                       for (size_t i = 0; lengths && i < next.size(); ++i) {
+                         next[i] = mx::where(formals.back(), next[i], i < state_count ? formals[i] : scalar_like(0, x));
+                       }
+                       return next;
+                     }).value();
+    results.back() = in_order(results.back());
+    std::rotate(results.begin(), results.end() - 1, results.end());
+    return results;
   }
 
   Step step_;

@@ -74,6 +74,7 @@ void declare_control_flow(Registry& op);
 void declare_convolutions(Registry& op);
 void declare_einsum(Registry& op);
 void declare_generators(Registry& op);
+void declare_image_decoder(Registry& op);
 void declare_indexing(Registry& op);
 void declare_linear_algebra(Registry& op);
 void declare_losses(Registry& op);

@@ -3,6 +3,7 @@
 
 #include <exception>
 
+#include "graph/graph.h"
 #include "ort/api.h"
 #include "runtime/session.h"
 

@@ -21,6 +21,13 @@ class GraphRunner {
   HostValues run(HostValues inputs, const Threads& threads, const Destination& destination = nullptr) const;
 
  private:
+  // Whether it can be traced as the body of a loop: in one piece, with shapes that no formal input steers.
+  bool is_traceable(size_t formal_count) const;
+  Arrays trace(const Arrays& inputs, Folder& folder) const;
+  std::optional<HostValues> run_whole(const HostValues& inputs, const HostValues& captured, int64_t trips,
+                                      const ops::LoopLowering& lowering, const Threads& threads) const;
+  bool steers_shapes(ValueId input) const;
+
   const HostValue& read(HostValues& values, ValueId id) const;
   void run_step(const Member& step, HostValues& values, const Threads& threads) const;
   void run_segment(const Segment& segment, HostValues& values, const Threads& threads,

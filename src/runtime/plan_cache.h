@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "backend/backend.h"
+#include "core/host_value.h"
 #include "core/weight.h"
 
 namespace ortmlx {
@@ -15,7 +16,7 @@ namespace ortmlx {
 // Everything needed to run one segment at one signature. Immutable.
 struct Plan {
   std::unique_ptr<Executable> executable;
-  std::vector<Shape> output_shapes;
+  std::vector<HostTensor> outputs;   // Without memory.
   std::vector<WeightPtr> constants;  // Held so that other plans can share them.
   size_t own_bytes = 0;
 };

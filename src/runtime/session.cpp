@@ -1,11 +1,21 @@
 #include "runtime/session.h"
 
 #include "core/mlx_thread.h"
+#include "fused/repeat.h"
 #include "passes/passes.h"
 #include "runtime/devices.h"
+#include "tape/leaves.h"
 
 namespace ortmlx {
 namespace {
+
+// Visits a tape and then the bodies of its loops.
+void for_each_tape(Tape& tape, const std::function<void(Tape&)>& visit) {
+  visit(tape);
+  for (const array& node : tape.nodes()) {
+    if (fused::Repeat* loop = fused::Repeat::of(node)) for_each_tape(loop->body, visit);
+  }
+}
 
 void optimise(Tape& tape, Folder& folder) {
   folder.fold(tape);
@@ -37,16 +47,16 @@ Session::Session(const Options& options, Log log)
       backend_(open_backend(options)),
       plans_(*backend_, options.cache_limit_bytes) {}
 
-PlanPtr Session::plan_for(const Graph& graph, const Segment& segment, Arguments arguments) {
+PlanPtr Session::plan_for(const void* owner, Arguments arguments, const Trace& trace) {
   std::string signature;
   signature.reserve(128);
   const auto append = [&](const auto& value) { signature.append(reinterpret_cast<const char*>(&value), sizeof value); };
-  append(reinterpret_cast<uintptr_t>(&segment));
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const HostTensor& tensor = *arguments[i];
+  append(reinterpret_cast<uintptr_t>(owner));
+  for (const Argument& argument : arguments) {
+    const HostTensor& tensor = *argument.tensor;
     append(tensor.rank());
     for (const int size : tensor.shape) append(size);
-    if (segment.inputs[i].steers_shapes && tensor.count() > 0) signature.append(tensor.data<char>(), tensor.size());
+    if (argument.steers_shapes && tensor.count() > 0) signature.append(tensor.data<char>(), tensor.size());
   }
 
   PlanPtr plan = plans_.find(signature);
@@ -54,35 +64,35 @@ PlanPtr Session::plan_for(const Graph& graph, const Segment& segment, Arguments 
   on_mlx_thread([&] {
     plan = plans_.find(signature);  // Another run may have made it meanwhile.
     if (plan) return;
-    plan = make_plan(graph, segment, arguments);
+    plan = make_plan(arguments, trace);
     plans_.insert(std::move(signature), plan);
   });
   return plan;
 }
 
-PlanPtr Session::make_plan(const Graph& graph, const Segment& segment, Arguments arguments) {
+PlanPtr Session::make_plan(Arguments arguments, const Trace& trace) {
   Arrays traced;
   Arrays placeholders;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const auto& [type, shape, bytes] = *arguments[i];
-    if (segment.inputs[i].steers_shapes) {
+  for (const Argument& argument : arguments) {
+    const auto& [type, shape, bytes] = *argument.tensor;
+    if (argument.steers_shapes) {
       traced.push_back(constant(std::make_shared<Weight>(type, shape, bytes.get())));
     } else {
       traced.push_back(placeholders.emplace_back(placeholder(shape, type)));
     }
   }
-  for (size_t i = 0; i < segment.keys.size(); ++i)
-    traced.push_back(placeholders.emplace_back(placeholder({}, Type::u64)));
-  Tape tape(std::move(placeholders), segment.trace(graph, traced, folder_));
+  Tape tape(std::move(placeholders), trace(traced, folder_));
   traced.clear();
-  optimise(tape, folder_);
-  if (log_) log_("plans " + census(tape));
 
   auto plan = std::make_shared<Plan>();
-  for (const array& output : tape.outputs()) plan->output_shapes.push_back(output.shape());
-  for (const array& node : tape.nodes()) {
-    if (WeightPtr weight = weight_of(node)) plan->constants.push_back(std::move(weight));
-  }
+  for_each_tape(tape, [&](Tape& part) {
+    optimise(part, folder_);
+    if (log_) log_("plans " + census(part));
+    for (const array& node : part.nodes()) {
+      if (WeightPtr weight = weight_of(node)) plan->constants.push_back(std::move(weight));
+    }
+  });
+  for (const array& output : tape.outputs()) plan->outputs.push_back({type_of(output), output.shape(), nullptr});
   plan->executable = backend_->prepare(std::move(tape));
   plan->own_bytes = plan->executable->own_bytes();
   for (const WeightPtr& weight : plan->constants) plan->own_bytes += weight.use_count() == 1 ? weight->size() : 0;

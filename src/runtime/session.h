@@ -2,15 +2,20 @@
 #pragma once
 
 #include "core/host_value.h"
+#include "runtime/folder.h"
 #include "runtime/options.h"
 #include "runtime/plan_cache.h"
-#include "runtime/segment.h"
 
 namespace ortmlx {
 
 class Session {
  public:
-  using Arguments = std::span<const HostTensor* const>;
+  struct Argument {
+    const HostTensor* tensor;
+    bool steers_shapes;  // It is traced as a constant, and its elements are part of the signature.
+  };
+  using Arguments = std::span<const Argument>;
+  using Trace = std::function<Arrays(const Arrays& arguments, Folder&)>;
   using Log = std::function<void(const std::string&)>;
 
   // `log` is empty if nobody listens.
@@ -18,11 +23,13 @@ class Session {
 
   const Options& options() const { return options_; }
 
-  // Finds or makes the plan for a segment's inputs. Any thread may call it.
-  PlanPtr plan_for(const Graph& graph, const Segment& segment, Arguments arguments);
+  bool unrolls_loops() const { return backend_->unrolls_loops(); }
+
+  // Finds or makes a plan. `owner` tells apart the things that are traced. Any thread may call it.
+  PlanPtr plan_for(const void* owner, Arguments arguments, const Trace& trace);
 
  private:
-  PlanPtr make_plan(const Graph& graph, const Segment& segment, Arguments arguments);
+  PlanPtr make_plan(Arguments arguments, const Trace& trace);
 
   Options options_;
   Log log_;

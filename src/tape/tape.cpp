@@ -55,13 +55,17 @@ bool Tape::rewrite(const Rule& rule) {
       if (const auto found = replacements.find(operand.id()); found != replacements.end()) operand = found->second;
     }
   };
-  for (array& node : nodes_) {
-    redirect(node.inputs());
-    for (array& sibling : node.siblings()) redirect(sibling.inputs());
+  const auto offer = [&](const array& node) {
     if (auto replacement = rule(node)) {
       uses_[replacement->id()] += uses(node);
       replacements.emplace(node.id(), std::move(*replacement));
     }
+  };
+  for (array& node : nodes_) {
+    redirect(node.inputs());
+    for (array& sibling : node.siblings()) redirect(sibling.inputs());
+    offer(node);
+    for (const array& sibling : node.siblings()) offer(sibling);
   }
   if (replacements.empty()) return false;
   redirect(outputs_);

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from harness import Case, Random, given, i64, table, weight
+from harness import Case, Random, given, i64, reference, session, table, weight
 
 X = Random((6, 3))
 
@@ -54,3 +55,40 @@ test_models = table(
         for kernel in ("LINEAR", "POLY", "RBF", "SIGMOID")
     ]
 )
+
+
+def support_vector_machine(classes, **rest):
+    counts = [2, 3, 1, 2][:classes]
+    sizes = {"support_vectors": 3 * sum(counts), "coefficients": (classes - 1) * sum(counts)}
+    lists = {name: floats(size) for name, size in sizes.items()} | {"rho": floats(classes * (classes - 1) // 2)}
+    kernel = {"kernel_type": "RBF", "kernel_params": [0.1, 0.0, 0.0], "vectors_per_class": counts}
+    return ml("SVMClassifier", X, classlabels_ints=[4, 7, 8, 9][:classes], outputs=2, **lists, **kernel, **rest)
+
+
+test_support_vector_classifiers = table(
+    [
+        support_vector_machine(2),
+        support_vector_machine(4),
+        support_vector_machine(3, post_transform="SOFTMAX"),
+        ml(
+            "SVMClassifier",
+            X,
+            classlabels_ints=[1, 2, 3],
+            coefficients=floats(9),
+            rho=[0.5],
+            kernel_params=[0.0] * 3,
+            outputs=2,
+        ),
+    ]
+)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_support_vector_probabilities(classes, backend):
+    pairs = classes * (classes - 1) // 2
+    case = support_vector_machine(classes, prob_a=[-2.0] * pairs, prob_b=floats(pairs))
+    model, feeds = case.graph.model(*case.outputs), case.graph.feeds()
+    (labels, chances), (their_labels, estimates) = session(model, backend).run(None, feeds), reference(model)(feeds)
+    np.testing.assert_array_equal(labels, their_labels)
+    # ONNX Runtime iterates towards the solution, and stops at a residual of 0.005 / classes.
+    np.testing.assert_allclose(chances, estimates, atol=5e-3)

@@ -38,6 +38,8 @@ class CpuTarget final : public Target {
 
   Kernel kernel(const ElementwiseJob& job) override { return make_kernel(job); }
   Kernel kernel(const GatherJob& job) override { return make_kernel(job); }
+  Kernel kernel(const ScatterJob& job) override { return make_kernel(job); }
+  Kernel kernel(const ScanJob& job) override { return make_kernel(job); }
   Kernel kernel(const ReduceJob& job) override { return make_kernel(job); }
   Kernel kernel(const RowJob& job) override { return make_kernel(job); }
   Kernel kernel(const WindowJob& job) override { return job.is_planar ? make_planar_kernel(job) : make_kernel(job); }

@@ -7,11 +7,15 @@
 #include "backend/cuda/mlx_steps.h"
 #include "backend/cuda/module.h"
 #include "backend/cuda/products.h"
+#include "fused/product.h"
 
 namespace ortmlx::cuda {
 namespace {
 
 using namespace steps;
+
+// A graph holds every trip of a loop, so longer loops are launched kernel by kernel.
+constexpr size_t kMostRecordedLoopCalls = 8192;
 
 // Schedules one tape.
 class CudaTarget final : public Target {
@@ -49,12 +53,16 @@ class CudaTarget final : public Target {
 
   Kernel kernel(const ElementwiseJob& job) override { return make_kernel(job); }
   Kernel kernel(const GatherJob& job) override { return make_kernel(job); }
+  Kernel kernel(const ScatterJob& job) override { return make_kernel(job); }
+  Kernel kernel(const ScanJob& job) override { return make_kernel(job); }
   Kernel kernel(const ReduceJob& job) override { return make_kernel(job); }
   Kernel kernel(const RowJob& job) override { return make_kernel(job); }
   Kernel kernel(const WindowJob& job) override { return make_kernel(job); }
   Kernel kernel(const AttentionJob& job) override { return make_kernel(gpu_, job); }
 
-  bool has_product(const array& node) const override { return is_float(type_of(node)); }
+  bool has_product(const array& node) const override {
+    return is_float(type_of(node)) || is(node, fused::ByteProduct::kName);
+  }
   View product(Builder& builder, const array& node) override { return schedule_product(gpu_, builder, node); }
   bool has_conv(const array& node) const override { return is_single_or_half(type_of(node)) && node.ndim() <= 5; }
   View conv(Builder& builder, const array& node) override { return schedule_conv(gpu_, builder, node); }
@@ -78,7 +86,8 @@ class CudaBackend final : public Backend {
     const CurrentDevice device(gpu_.id);
     CudaTarget target(gpu_);
     Schedule steps = schedule(std::move(tape), target);
-    return std::make_unique<CudaExecutable>(std::move(steps), !target.uses_host(), gpu_, contexts_);
+    const bool is_recordable = !target.uses_host() && steps.nested_calls <= kMostRecordedLoopCalls;
+    return std::make_unique<CudaExecutable>(std::move(steps), is_recordable, gpu_, contexts_);
   }
 
   void trim(size_t context_bytes) override { contexts_.trim(context_bytes); }

@@ -15,7 +15,9 @@ CudaExecutable::CudaExecutable(steps::Schedule schedule, bool recordable, const 
                                ContextPool<Context>& contexts)
     : schedule_(std::move(schedule)), layout_(schedule_), recordable_(recordable), gpu_(gpu), contexts_(contexts) {}
 
-size_t CudaExecutable::own_bytes() const { return schedule_.own_bytes() + schedule_.steps.size() * kGraphBytesPerStep; }
+size_t CudaExecutable::own_bytes() const {
+  return schedule_.own_bytes() + (recordable_ ? schedule_.calls() * kGraphBytesPerStep : 0);
+}
 
 void CudaExecutable::run(const Invocation& invocation) const {
   const CurrentDevice device(gpu_.id);

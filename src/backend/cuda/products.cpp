@@ -72,7 +72,8 @@ bool reads_each_pixel_alone(const WindowShape& window) {
 }  // namespace
 
 View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
-  const fused::Epilogue& epilogue = fused::as<fused::Product>(node)->epilogue;
+  const bool of_bytes = is(node, fused::ByteProduct::kName);
+  const fused::Epilogue epilogue = of_bytes ? fused::Epilogue{} : fused::as<fused::Product>(node)->epilogue;
   const Arrays& inputs = node.inputs();
   const Type type = type_of(node);
   const int batch_rank = rank_of(inputs[1]) - 2;
@@ -80,7 +81,7 @@ View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
   if (batch_rank == 0) {
     const int depth = left.shape.back();
     const Shape flat = to_shape(std::array<int64_t, 2>{left.count() / depth, depth});
-    if (!left.reshaped(flat)) left = builder.dense(left, type);
+    if (!left.reshaped(flat)) left = builder.dense(left, left.type);
     left = left.reshaped(flat).value();
   }
   left = with_aligned_rows(builder, left);
@@ -99,7 +100,7 @@ View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
   job.right_stride = right.strides[batch_rank];
   builder.emit({result, left, right, builder.dense(builder.view(epilogue.bias(inputs)), type),
                 builder.dense(builder.view(epilogue.residual(inputs)), type)},
-               make_kernel(gpu, job));
+               of_bytes ? make_byte_kernel(job) : make_kernel(gpu, job));
   return result;
 }
 

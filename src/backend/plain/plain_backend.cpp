@@ -5,6 +5,7 @@
 #include "backend/plain/mlx_settings.h"
 #include "core/mlx_thread.h"
 #include "fused/pointwise.h"
+#include "fused/repeat.h"
 
 namespace ortmlx::plain {
 namespace {
@@ -132,8 +133,11 @@ class PlainBackend final : public Backend {
   PlainBackend(mx::Device device, bool allow_tf32) : device_(device), allow_tf32_(allow_tf32) {}
 
   std::unique_ptr<Executable> prepare(Tape tape) override {
+    fused::unroll(tape);
     return std::make_unique<PlainExecutable>(tape, device_, allow_tf32_);
   }
+
+  bool unrolls_loops() const override { return true; }
 
  private:
   mx::Device device_;

@@ -41,7 +41,8 @@ ElementwiseJob copy_job(const View& to, const View& from) {
   return job;
 }
 
-Builder::Builder(const Tape& tape, Target& target) : tape_(tape), target_(target) {
+Builder::Builder(const Tape& tape, Target& target, std::shared_ptr<Checks> checks) : tape_(tape), target_(target) {
+  schedule_.checks = std::move(checks);
   views_.reserve(tape.nodes().size());
   for (const array& input : tape.inputs()) {
     const int base = Address::kFirstInput + static_cast<int>(schedule_.input_bytes.size());
@@ -164,8 +165,13 @@ View Builder::with_contiguous_rows(const View& view, Type type, int alignment) {
 }
 
 uint64_t Builder::add_check(const fused::Check& check) {
-  schedule_.checks.push_back(check);
-  return schedule_.checks.size() - 1;
+  schedule_.checks->push_back(check);
+  return schedule_.checks->size() - 1;
+}
+
+void Builder::count_nested(const Schedule& body, int trips) {
+  schedule_.nested_steps += body.steps.size() + body.nested_steps;
+  schedule_.nested_calls += body.calls() * trips;
 }
 
 // Kernels write straight to the caller's memory where the layouts agree.

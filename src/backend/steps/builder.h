@@ -8,7 +8,7 @@ namespace ortmlx::steps {
 
 class Builder {
  public:
-  Builder(const Tape& tape, Target& target);
+  Builder(const Tape& tape, Target& target, std::shared_ptr<Checks> checks);
 
   Target& target() const { return target_; }
 
@@ -51,6 +51,11 @@ class Builder {
 
   // Returns the number by which kernels report that `check` failed.
   uint64_t add_check(const fused::Check& check);
+
+  const std::shared_ptr<Checks>& checks() const { return schedule_.checks; }
+
+  // Notes that a step runs another schedule.
+  void count_nested(const Schedule& body, int trips);
 
   Schedule finish() &&;
 

@@ -33,6 +33,38 @@ struct GatherJob {
   int index_count;
   int64_t axis_sizes[kMaxIndices];
   int64_t axis_strides[kMaxIndices];
+
+  // Where in the data the indices lead, at one step of the loop.
+  ORTMLX_ANYWHERE int64_t chosen(const Operands& operands, const Offsets<kMaxLoopOperands>& at) const {
+    int64_t offset = at.of[1];
+    for (int k = 0; k < kMaxIndices; ++k) {
+      if (k >= index_count) break;
+      const int64_t index = operands.get<int64_t>(k + 2)[at.of[k + 2]];
+      offset += (index < 0 ? index + axis_sizes[k] : index) * axis_strides[k];
+    }
+    return offset;
+  }
+};
+
+// A gather in reverse. Operands: the dense updates, the result, which already holds the data, then the indices.
+struct ScatterJob {
+  GatherJob places;
+  Type type;
+  Opcode combine;  // `load` overwrites. With any other, the type is a domain.
+};
+
+// Running totals along the middle axis of dense [blocks, length, width]. Operands: the result, the data.
+struct ScanJob {
+  int64_t blocks, width;
+  int length;
+  Type type;
+  Opcode combine;
+  bool backwards, inclusive;
+
+  template <class T>
+  ORTMLX_ANYWHERE T identity() const {
+    return combine == Opcode::Add ? 0 : 1;
+  }
 };
 
 // Operands: the result, the data. Each of `parts` equal shares of the reduced elements gives a result of
@@ -51,7 +83,7 @@ struct ReduceJob {
 
 // Operands: the result, the data, the scale, the bias. Rows are contiguous.
 struct RowJob {
-  enum class Kind : uint8_t { softmax, layer_norm, rms_norm };
+  enum class Kind : uint8_t { softmax, log_softmax, layer_norm, rms_norm };
 
   Loop<2> rows;
   int length;

@@ -77,26 +77,6 @@ View pad(Builder& builder, const array& node) {
   return result;
 }
 
-// Operand 1 is the data, with stride 0 wherever an index chooses; the rest are the indices.
-void emit_gather(Builder& builder, const std::vector<View>& operands, const View& data, const Axes& axes) {
-  std::vector<Strides> strides;
-  strides.reserve(operands.size());
-  for (const View& operand : operands) strides.push_back(operand.strides);
-  GatherJob job{};
-  job.loop = make_loop<kMaxLoopOperands>(operands[0].shape, operands[0].memory_order(), strides);
-  job.element_size = static_cast<int>(size_of(data.type));
-  for (const int axis : axes) {
-    job.axis_sizes[job.index_count] = data.shape[axis];
-    job.axis_strides[job.index_count++] = data.strides[axis];
-  }
-  builder.emit(operands, builder.target().kernel(job));
-}
-
-View wide_indices(Builder& builder, const array& indices) {
-  const View& view = builder.view(indices);
-  return view.type == Type::i64 ? view : builder.dense(view.compact(), Type::i64).broadcast(view.shape);
-}
-
 // The result has the axes of the indices, then those of the data.
 View gather(Builder& builder, const array& node) {
   const Axes axes = state_of<mx::Gather>(node).first;
@@ -114,7 +94,7 @@ View gather(Builder& builder, const array& node) {
     operands.push_back(wide_indices(builder, node.inputs()[i]));
     operands.back().strides.resize(node.ndim(), 0);
   }
-  emit_gather(builder, operands, data, axes);
+  builder.emit(operands, builder.target().kernel(gather_job(operands, data, axes)));
   return result;
 }
 
@@ -124,11 +104,31 @@ View gather_axis(Builder& builder, const array& node) {
   const View result = builder.allocate(data.type, node.shape());
   View others = data;
   others.strides[axis] = 0;
-  emit_gather(builder, {result, others, wide_indices(builder, node.inputs()[1])}, data, {axis});
+  const std::vector<View> operands{result, others, wide_indices(builder, node.inputs()[1])};
+  builder.emit(operands, builder.target().kernel(gather_job(operands, data, {axis})));
   return result;
 }
 
 }  // namespace
+
+GatherJob gather_job(const std::vector<View>& operands, const View& data, const Axes& axes) {
+  std::vector<Strides> strides;
+  strides.reserve(operands.size());
+  for (const View& operand : operands) strides.push_back(operand.strides);
+  GatherJob job{};
+  job.loop = make_loop<kMaxLoopOperands>(operands[0].shape, operands[0].memory_order(), strides);
+  job.element_size = static_cast<int>(size_of(data.type));
+  for (const int axis : axes) {
+    job.axis_sizes[job.index_count] = data.shape[axis];
+    job.axis_strides[job.index_count++] = data.strides[axis];
+  }
+  return job;
+}
+
+View wide_indices(Builder& builder, const array& indices) {
+  const View& view = builder.view(indices);
+  return view.type == Type::i64 ? view : builder.dense(view.compact(), Type::i64).broadcast(view.shape);
+}
 
 Scheduler find_movement(const array& node) {
   static const std::unordered_map<std::string_view, Scheduler> kSchedulers{

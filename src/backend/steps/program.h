@@ -218,6 +218,21 @@ ORTMLX_ANYWHERE void with_function(Opcode opcode, Use use) {
 #undef ORTMLX_COMPARISON
 }
 
+// The same for Add, Multiply, Maximum and Minimum alone, which compiles far sooner.
+template <class T, class Use>
+ORTMLX_ANYWHERE void with_combiner(Opcode opcode, Use use) {
+  const auto known = [&]<Opcode kOpcode>(std::integral_constant<Opcode, kOpcode>) {
+    use([](T a, T b) {
+      with_function<T>(kOpcode, [&](auto function) { a = static_cast<T>(function(a, b)); });
+      return a;
+    });
+  };
+  if (opcode == Opcode::Add) known(std::integral_constant<Opcode, Opcode::Add>());
+  else if (opcode == Opcode::Multiply) known(std::integral_constant<Opcode, Opcode::Multiply>());
+  else if (opcode == Opcode::Maximum) known(std::integral_constant<Opcode, Opcode::Maximum>());
+  else known(std::integral_constant<Opcode, Opcode::Minimum>());
+}
+
 // Calls `use` with a value of the C++ type of a domain.
 template <class Use>
 ORTMLX_ANYWHERE auto with_domain(Type domain, Use use) {

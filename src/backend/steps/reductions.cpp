@@ -69,6 +69,7 @@ View normalise_rows(Builder& builder, const array& node) {
   const View result = builder.allocate(type, node.shape());
   RowJob job{make_loop<2>(node.shape(), axis_range(0, rank_of(node) - 1), {result.strides, data.strides}),
              node.shape(-1), RowJob::Kind::softmax, type, 0};
+  if (is(node, fused::LogSoftmax::kName)) job.kind = RowJob::Kind::log_softmax;
   View scale;
   View bias;
   if (const auto* norm = fused::as<fused::Norm>(node)) {
@@ -86,7 +87,9 @@ View normalise_rows(Builder& builder, const array& node) {
 Scheduler find_reduction(const array& node) {
   // And and Or of anything but truth values would need a conversion first.
   if (reduction_kind(node) && (node.dtype() != mx::bool_ || node.inputs()[0].dtype() == mx::bool_)) return reduce;
-  const bool is_by_rows = is(node, "Softmax") || is(node, fused::Norm::kName);
+  const auto* logarithmic = fused::as<fused::LogSoftmax>(node);
+  const bool is_by_rows = is(node, "Softmax") || is(node, fused::Norm::kName) ||
+                          (logarithmic != nullptr && logarithmic->axis == rank_of(node) - 1);
   return is_by_rows && is_single_or_half(type_of(node)) ? normalise_rows : nullptr;
 }
 

@@ -1,5 +1,6 @@
 #include "backend/steps/elementwise.h"
 #include "backend/steps/primitives.h"
+#include "fused/repeat.h"
 
 namespace ortmlx::steps {
 namespace {
@@ -11,6 +12,7 @@ View conv(Builder& builder, const array& node) { return builder.target().conv(bu
 Scheduler find_scheduler(const array& node, const Target& target) {
   if (const Scheduler found = find_movement(node)) return found;
   if (const Scheduler found = find_reduction(node)) return found;
+  if (const Scheduler found = find_accumulation(node)) return found;
   if (const Scheduler found = find_window(node)) return found;
   if (is(node, fused::Product::kName) || is(node, fused::ByteProduct::kName))
     return target.has_product(node) ? product : nullptr;
@@ -38,12 +40,12 @@ void schedule_with_mlx(Builder& builder, const array& node) {
 
 }  // namespace
 
-Schedule schedule(Tape tape, Target& target) {
+Schedule schedule(Tape tape, Target& target, std::shared_ptr<Checks> checks) {
   fused::expand(tape, [&](const array& node) {
     return ElementwiseGroups::accepts(node) || find_scheduler(node, target) != nullptr || target.has_dense_kernel(node);
   });
   const ElementwiseGroups groups(tape);
-  Builder builder(tape, target);
+  Builder builder(tape, target, std::move(checks));
   for (const array& node : tape.nodes()) {
     if (is(node, "Placeholder")) continue;
     if (node.size() == 0 && node.siblings().empty()) {
@@ -52,6 +54,8 @@ Schedule schedule(Tape tape, Target& target) {
       groups.schedule(builder, node);
     } else if (const Scheduler scheduler = find_scheduler(node, target)) {
       builder.bind(node, scheduler(builder, node));
+    } else if (is(node, fused::Repeat::kName)) {
+      schedule_repeat(builder, node);
     } else if (is(node, "Split")) {
       schedule_split(builder, node);
     } else {

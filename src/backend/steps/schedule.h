@@ -31,19 +31,24 @@ struct Step {
   }
 };
 
+using Checks = std::vector<fused::Check>;
+
 struct Schedule {
   std::vector<Step> steps;
   std::vector<size_t> input_bytes;
   std::vector<size_t> output_bytes;
   size_t arena_bytes = 0;
-  std::vector<fused::Check> checks;
+  size_t nested_steps = 0;  // In the bodies of loops.
+  size_t nested_calls = 0;  // The same, counting every trip.
+  std::shared_ptr<Checks> checks;
   std::vector<std::shared_ptr<void>> weights;  // What the absolute addresses point into.
 
   // Roughly, counting each step's job.
-  size_t own_bytes() const { return steps.size() * sizeof(ElementwiseJob); }
+  size_t own_bytes() const { return (steps.size() + nested_steps) * sizeof(ElementwiseJob); }
+  size_t calls() const { return steps.size() + nested_calls; }
 
   void throw_if_failed(const Fault& fault) const {
-    if (fault.check >= 0) reject(checks.at(fault.check).message(fault.value));
+    if (fault.check >= 0) reject(checks->at(fault.check).message(fault.value));
   }
 };
 

@@ -34,6 +34,8 @@ class Target {
 
   virtual Kernel kernel(const ElementwiseJob& job) = 0;
   virtual Kernel kernel(const GatherJob& job) = 0;
+  virtual Kernel kernel(const ScatterJob& job) = 0;
+  virtual Kernel kernel(const ScanJob& job) = 0;
   virtual Kernel kernel(const ReduceJob& job) = 0;
   virtual Kernel kernel(const RowJob& job) = 0;
   virtual Kernel kernel(const WindowJob& job) = 0;
@@ -52,7 +54,7 @@ class Target {
   virtual Kernel mlx_kernel(const array& node) = 0;
 };
 
-// Called on the MLX thread.
-Schedule schedule(Tape tape, Target& target);
+// Called on the MLX thread. The body of a loop adds to the checks of the schedule around it.
+Schedule schedule(Tape tape, Target& target, std::shared_ptr<Checks> checks = std::make_shared<Checks>());
 
 }  // namespace ortmlx::steps

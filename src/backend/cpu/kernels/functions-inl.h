@@ -61,6 +61,7 @@ HWY_INLINE Floats log1p(Floats x) { return hn::Log1p(kFloats, x); }
 HWY_INLINE Floats sin(Floats x) { return hn::Sin(kFloats, x); }
 HWY_INLINE Floats cos(Floats x) { return hn::Cos(kFloats, x); }
 HWY_INLINE Floats floor(Floats x) { return hn::Floor(x); }
+HWY_INLINE Floats round(Floats x) { return hn::Round(x); }
 HWY_INLINE Floats ceil(Floats x) { return hn::Ceil(x); }
 
 // Near zero, exp(x) - 1 would cancel.
@@ -85,6 +86,7 @@ inline BlockFunction vector_function(Opcode opcode) {
     case Opcode::Sigmoid: return vector_loop<sigmoid>;
     case Opcode::Tanh: return vector_loop<tanh>;
     case Opcode::Floor: return vector_loop<floor>;
+    case Opcode::Round: return vector_loop<round>;
     case Opcode::Ceil: return vector_loop<ceil>;
     case Opcode::Log: return guarded_loop<log, ::logf, is_positive>;
     case Opcode::Log1p: return guarded_loop<log1p, ::log1pf, is_above_minus_one>;

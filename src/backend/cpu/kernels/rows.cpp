@@ -43,6 +43,20 @@ HWY_INLINE void softmax(float* to, const float* from, int length) {
   map(to, to, length, [&](Floats x) ORTMLX_INLINED { return x * gain; });
 }
 
+// As fused::LogSoftmax defines it, the greatest terms are summed apart from the others.
+HWY_INLINE void log_softmax(float* to, const float* from, int length) {
+  const Floats top = splat(row_max(from, length));
+  Floats others = splat(0);
+  Floats ties = splat(0);
+  for_each_vector(length, [&](int64_t i, int64_t n) ORTMLX_INLINED {
+    const Floats shifted = hn::LoadNOr(splat(-INFINITY), kFloats, from + i, n) - top;
+    others += hn::IfThenZeroElse(shifted == splat(0), exp_of_bounded(shifted));
+    ties += hn::IfThenElseZero(shifted == splat(0), splat(1));
+  });
+  const Floats logarithm = splat(std::log1p(hn::ReduceSum(kFloats, others) + (hn::ReduceSum(kFloats, ties) - 1)));
+  map(to, from, length, [&](Floats x) ORTMLX_INLINED { return x - top - logarithm; });
+}
+
 void normalise_rows(const RowJob& job, const Operands& operands, const Frame& frame) {
   parallel_for(frame.threads, job.rows.count, 60 + 0.5 * job.length, [&](int64_t first, int64_t last) HWY_ATTR {
     for (int64_t row = first; row < last; ++row) {
@@ -50,6 +64,7 @@ void normalise_rows(const RowJob& job, const Operands& operands, const Frame& fr
       float* to = operands.get<float>(0) + at.of[0];
       const float* from = operands.get<float>(1) + at.of[1];
       if (job.kind == RowJob::Kind::softmax) softmax(to, from, job.length);
+      else if (job.kind == RowJob::Kind::log_softmax) log_softmax(to, from, job.length);
       else norm(job, to, from, operands.get<float>(2), operands.get<float>(3));
     }
   });

@@ -58,10 +58,14 @@ constexpr int kWidestHead = 128;
 
 steps::Kernel make_kernel(const steps::ElementwiseJob& job);
 steps::Kernel make_kernel(const steps::GatherJob& job);
+steps::Kernel make_kernel(const steps::ScatterJob& job);
+steps::Kernel make_kernel(const steps::ScanJob& job);
 steps::Kernel make_kernel(const steps::ReduceJob& job);
 steps::Kernel make_kernel(const steps::RowJob& job);
 steps::Kernel make_kernel(const steps::WindowJob& job);
 steps::Kernel make_kernel(const UnfoldJob& job);
+// For uint8 by int8, with an int32 result and no epilogue.
+steps::Kernel make_byte_kernel(const MatrixJob& job);
 steps::Kernel make_kernel(const Gpu& gpu, const steps::AttentionJob& job);
 
 void activate_in_place(Queue& queue, void* data, int64_t count, Type type, Activation kind);

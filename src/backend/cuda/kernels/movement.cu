@@ -13,14 +13,7 @@ __global__ void gather(const __grid_constant__ GatherJob job, const __grid_const
   auto at = job.loop.at(first_item());
   await_inputs();
   for (int64_t item = first_item(); item < job.loop.count; at = job.loop.at(item += item_stride())) {
-    int64_t offset = at.of[1];
-#pragma unroll
-    for (int k = 0; k < GatherJob::kMaxIndices; ++k) {
-      if (k >= job.index_count) break;
-      const int64_t index = operands.get<int64_t>(k + 2)[at.of[k + 2]];
-      offset += (index < 0 ? index + job.axis_sizes[k] : index) * job.axis_strides[k];
-    }
-    operands.get<T>(0)[at.of[0]] = operands.get<T>(1)[offset];
+    operands.get<T>(0)[at.of[0]] = operands.get<T>(1)[job.chosen(operands, at)];
   }
 }
 

@@ -90,9 +90,15 @@ __global__ __launch_bounds__(kLargestTeam) void normalise(const __grid_constant_
 
   float shift = 0;
   float gain = 0;
+  float logarithm = 0;
   if constexpr (kIsSoftmax) {
     shift = fold(-INFINITY, 0, [](float a, float b) { return fmaxf(a, b); }, itself);
-    gain = 1 / fold(0, 1, plus, [&](float x) { return expf(x - shift); });
+    if (job.kind == RowJob::Kind::softmax) {
+      gain = 1 / fold(0, 1, plus, [&](float x) { return expf(x - shift); });
+    } else {
+      const float others = fold(0, 1, plus, [&](float x) { return x - shift == 0 ? 0 : expf(x - shift); });
+      logarithm = log1pf(others + (fold(0, 2, plus, [&](float x) { return x - shift == 0 ? 1.0F : 0.0F; }) - 1));
+    }
   } else {
     // A true quotient, so that a constant row has no deviation at all.
     if (job.kind == RowJob::Kind::layer_norm) shift = fold(0, 0, plus, itself) / static_cast<float>(job.length);
@@ -102,7 +108,10 @@ __global__ __launch_bounds__(kLargestTeam) void normalise(const __grid_constant_
     auto y = converted<float>(piece.x);
 #pragma unroll
     for (int lane = 0; lane < kLength; ++lane) {
-      y.at[lane] = (kIsSoftmax ? expf(y.at[lane] - shift) : y.at[lane] - shift) * gain;
+      const float shifted = y.at[lane] - shift;
+      if constexpr (kIsSoftmax)
+        y.at[lane] = job.kind == RowJob::Kind::softmax ? expf(shifted) * gain : shifted - logarithm;
+      else y.at[lane] = shifted * gain;
       if (scale != nullptr) y.at[lane] *= static_cast<float>(piece.factors.at[lane]);
     }
     if constexpr (!kIsSoftmax) add_to(y, piece.offsets);
@@ -120,7 +129,7 @@ Kernel for_kind(const RowJob& job) {
   const int team = is_short ? static_cast<int>(std::bit_ceil<unsigned>(vectors))
                             : round_up(std::min(ceil_div(vectors, kMostHeld), kLargestTeam), kWarp);
   const int threads = team > kWarp ? team : (job.rows.count * team <= 16384 ? 2 * kWarp : 4 * kWarp);
-  const Grid grid{ceil_div<int64_t>(job.rows.count, threads / team), threads, 2 * kWarp * sizeof(float)};
+  const Grid grid{ceil_div<int64_t>(job.rows.count, threads / team), threads, 3 * kWarp * sizeof(float)};
   bool is_whole = job.length % kVector<T> == 0 && vectors <= team * kMostHeld;
   for (const int64_t stride : job.rows.strides[1]) is_whole &= stride % kVector<T> == 0;
   const auto whole = is_short ? normalise<T, kIsSoftmax, 1, true> : normalise<T, kIsSoftmax, kMostHeld, true>;
@@ -134,7 +143,7 @@ Kernel for_kind(const RowJob& job) {
 
 Kernel make_kernel(const RowJob& job) {
   return with_float_type(job.type, [&]<class T>(T) {
-    return job.kind == RowJob::Kind::softmax ? for_kind<T, true>(job) : for_kind<T, false>(job);
+    return job.kind <= RowJob::Kind::log_softmax ? for_kind<T, true>(job) : for_kind<T, false>(job);
   });
 }
 

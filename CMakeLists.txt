@@ -15,7 +15,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 set(ORTMLX_CUDA "$ENV{ORTMLX_CUDA}" CACHE STRING "ON, OFF, or empty to build the CUDA back end if nvcc is found")
-set(ORTMLX_HEADERS "" CACHE PATH "Include folder with ONNX Runtime, Highway and fmt; fetched if empty")
+set(ORTMLX_HEADERS "" CACHE PATH "Include folder with ONNX Runtime, Highway, fmt and nlohmann/json; fetched if empty")
 set(ORTMLX_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 include(cmake/dependencies.cmake)

@@ -1,6 +1,8 @@
 """The models that the tests and the benchmark share: stock architectures, exported by torch."""
 
 import os
+import subprocess
+import venv
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -218,6 +220,19 @@ def optimised(name: str, precision: str = "fp32") -> Path:
     partial = path.with_suffix(f".{os.getpid()}.partial")
     model.save_model_to_file(str(partial))
     return partial.rename(path)
+
+
+def exported_by_optimum(repository: str) -> Path:
+    """Return the folder of an export. The exporter needs an older transformers, so it has an environment of its own."""
+    folder, environment = CACHE / Path(repository).name, CACHE / "optimum"
+    if not folder.exists():
+        if not (environment / "bin/optimum-cli").exists():
+            venv.create(environment, with_pip=True)
+            subprocess.run([environment / "bin/pip", "install", "--quiet", "optimum-onnx[onnxruntime]"], check=True)
+        partial = folder.with_suffix(".partial")
+        subprocess.run([environment / "bin/optimum-cli", "export", "onnx", "-m", repository, partial], check=True)
+        partial.rename(folder)
+    return folder
 
 
 def downloaded(repository: str, file: str) -> Path:

@@ -35,10 +35,14 @@ def their_provider(device: str) -> Provider:
     return "CUDAExecutionProvider", {"use_tf32": "0"}
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+
+
 def open_session(model: Path | bytes, provider: Provider, **dimensions: int) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.log_severity_level = 3
-    options.intra_op_num_threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    options.intra_op_num_threads = cores()
     for name, size in dimensions.items():
         options.add_free_dimension_override_by_name(name, size)
     session = ort.InferenceSession(model, options, providers=[provider], enable_fallback=0)

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import time
-import venv
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from onnxruntime import InferenceSession
 
 import peers
 import speak_and_transcribe as example
-from models import CACHE, downloaded
+from models import CACHE, downloaded, exported_by_optimum
 
 LOOP = """<ir_version: 10, opset_import: ["" : 21]>
 g (float[] x, int64 trips) => (float[] y) <bool yes = {1}> {
@@ -43,14 +42,7 @@ class Service:
 
 
 def whisper_folder() -> Path:
-    """Export Whisper on first use, in an environment of its own, since the exporter needs an older transformers."""
-    folder, environment = CACHE / "whisper-tiny", CACHE / "optimum"
-    if not (folder / example.WHISPER_FILES[1]).exists():
-        venv.create(environment, with_pip=True)
-        subprocess.run([environment / "bin/pip", "install", "--quiet", "optimum-onnx[onnxruntime]"], check=True)
-        export = [environment / "bin/optimum-cli", "export", "onnx", "-m", "openai/whisper-tiny", folder]
-        subprocess.run(export, check=True)
-    return folder
+    return exported_by_optimum("openai/whisper-tiny")
 
 
 def silero_files() -> list[Path]:

@@ -33,6 +33,8 @@ RUNS_UNTIL_TUNED = 34
 OPERATORS = {schema.name for schema in get_all_operator_schema()}
 OTHER_OPSETS = {"com.microsoft": 1, "ai.onnx.ml": 3}
 
+# Every row of the tables that have been imported.
+CASES = []
 HAS_GPU = default_device() == "gpu"
 BACKENDS = {
     name: {"device": name[:3], "backend": "plain" if "plain" in name else "tuned"}
@@ -106,10 +108,10 @@ class Graph:
 
         return add
 
-    def model(self, *outputs):
+    def model(self, *outputs, with_shapes=False):
         """Leaves all shapes open, so that they are the provider's to work out and to check."""
         inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(source.dtype), None)
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(source.dtype), source.shape if with_shapes else None)
             for name, source in self.inputs.items()
         ]
         results = [onnx.ValueInfoProto(name=name) for name in outputs]
@@ -253,7 +255,10 @@ class Case:
 def table(cases):
     """Returns the test that checks every case on every back end."""
 
-    @pytest.mark.parametrize("case", list(cases), ids=lambda case: case.name)
+    cases = list(cases)
+    CASES.extend(cases)
+
+    @pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
     def test(case, backend):
         case.check(backend)
 

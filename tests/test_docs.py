@@ -1,5 +1,6 @@
-import operator_table
+import doc_tables
 
 
-def test_the_operator_table_is_current():
-    assert operator_table.PAGE.read_text() == operator_table.updated_page(), "run tools/operator_table.py"
+def test_the_generated_tables_are_current():
+    for path, text in doc_tables.updated_pages().items():
+        assert path.read_text() == text, "run tools/doc_tables.py"

@@ -26,6 +26,7 @@ __all__ = [
 
 EP_NAME = "MLXExecutionProvider"
 
+_HOST_MEMORY_KEY, _GPU_MEMORY_KEY = "cuda_device_id", "gpu_memory"
 _registration = threading.Lock()
 
 
@@ -64,26 +65,39 @@ get_ep_name = ep_name
 get_library_path = library_path
 
 
-def _devices() -> list["onnxruntime.OrtEpDevice"]:
+def _devices(key: str) -> list["onnxruntime.OrtEpDevice"]:
     import onnxruntime
 
-    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == EP_NAME]
+    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == EP_NAME and key in device.ep_metadata]
 
 
-def register_execution_provider_library(registration_name: str = EP_NAME) -> None:
-    """Make the provider available to ONNX Runtime. Calling this again does nothing."""
+def _register(name: str, key: str) -> list["onnxruntime.OrtEpDevice"]:
+    """Return the devices whose metadata has `key`, which a registration under `name` offers."""
     path = library_path()
     import onnxruntime
 
     with _registration:
-        if not _devices():
-            onnxruntime.register_execution_provider_library(registration_name, path)
+        if not _devices(key):
+            onnxruntime.register_execution_provider_library(name, path)
+    return _devices(key)
+
+
+def register_execution_provider_library(registration_name: str = EP_NAME) -> None:
+    """Make the provider available to ONNX Runtime. Calling this again does nothing."""
+    _register(registration_name, _HOST_MEMORY_KEY)
 
 
 def append_to_session_options(
     session_options: "onnxruntime.SessionOptions", provider_options: Mapping[str, object] | None = None
 ) -> None:
     """Register the provider if need be, and add it to `session_options`."""
-    register_execution_provider_library()
     options = {key: str(value) for key, value in (provider_options or {}).items()}
-    session_options.add_provider_for_devices(_devices()[:1], options)
+    # First in any case, since ONNX Runtime takes the first device of a name.
+    devices = _register(EP_NAME, _HOST_MEMORY_KEY)
+    if options.get("memory") == "gpu":
+        wanted = options.get("device_id", "0")
+        with_memory = _register(f"{EP_NAME}.gpu-memory", _GPU_MEMORY_KEY)
+        devices = [device for device in with_memory if device.ep_metadata[_GPU_MEMORY_KEY] == wanted]
+        if not devices:
+            raise ValueError(f"with memory=gpu, device_id must be below {len(with_memory)}, not {wanted}")
+    session_options.add_provider_for_devices(devices[:1], options)

@@ -4,16 +4,22 @@
 #include <memory>
 #include <span>
 
+#include "backend/gpu_settings.h"
+#include "core/cache.h"
 #include "core/threads.h"
+#include "core/timeline.h"
 #include "tape/tape.h"
 
 namespace ortmlx {
 
-// One run. Tensors are row-major in host memory, in the tape's order.
+// One run. Tensors are row-major, in the tape's order.
 struct Invocation {
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
   const Threads& threads;
+  bool has_device_tensors = false;  // Otherwise the inputs and outputs are all in host memory.
+  std::span<const Cache> caches{};  // If there are any, the last input is this table.
+  Timeline* timeline = nullptr;
 };
 
 // A prepared tape. Any number of threads may run it at once.
@@ -36,16 +42,17 @@ class Backend {
   // Called on the MLX thread. The result must not outlive the back end.
   virtual std::unique_ptr<Executable> prepare(Tape tape) = 0;
 
-  // Whether a fused::Repeat costs as much to plan as all its trips.
-  virtual bool unrolls_loops() const { return false; }
+  // MLX's own evaluator plans every trip of a fused::Repeat, and has no fused::CachedAttention.
+  virtual bool is_plain() const { return false; }
+
+  // Whether tensors may be in the memory of an NVIDIA GPU.
+  virtual bool reads_gpu_memory() const { return false; }
+
+  // After how many runs a plan is as fast as it gets.
+  virtual int runs_until_warm() const { return 1; }
 
   // Frees idle contexts that hold much more than the `context_bytes` still needed.
   virtual void trim(size_t /*context_bytes*/) {}
-};
-
-struct GpuSettings {
-  int device_id = 0;
-  bool allow_tf32 = false;
 };
 
 }  // namespace ortmlx

@@ -22,6 +22,16 @@ std::string bracketed(const List& list) {
   return "[" + joined + "]";
 }
 
+// Memory of the host or of a GPU has run short.
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(const std::string& message) : message_(message) {}
+  const char* what() const noexcept override { return message_.what(); }
+
+ private:
+  std::runtime_error message_;
+};
+
 // The model, an input or an option is at fault.
 template <class... Parts>
 [[noreturn]] void reject(const Parts&... parts) {

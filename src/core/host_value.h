@@ -13,12 +13,13 @@ struct HostTensor {
   Type type = Type::none;
   Shape shape;
   Bytes bytes;
+  bool on_device = false;  // Only the inputs and outputs of a partition can be, and no host step sees them so.
 
   static HostTensor allocate(Type type, Shape shape);
 
   // Memory that someone else keeps alive.
-  static HostTensor borrow(Type type, Shape shape, const void* data) {
-    return {type, std::move(shape), Bytes(Bytes(), static_cast<std::byte*>(const_cast<void*>(data)))};
+  static HostTensor borrow(Type type, Shape shape, const void* data, bool on_device = false) {
+    return {type, std::move(shape), Bytes(Bytes(), static_cast<std::byte*>(const_cast<void*>(data))), on_device};
   }
 
   // Converts `values` to the type.

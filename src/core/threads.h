@@ -18,7 +18,6 @@ class Threads {
     for (size_t index = 0; index < count; ++index) task(context, index);
   }
 
-  // `body` must not throw.
   template <class Body>
   void for_each(size_t count, Body body) const {
     run(count, [](void* self, size_t index) { (*static_cast<Body*>(self))(index); }, &body);

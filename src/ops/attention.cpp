@@ -3,7 +3,7 @@
 #include "fused/attention.h"
 #include "fused/pointwise.h"
 #include "fused/statistics.h"
-#include "fused/window.h"
+#include "fused/product.h"
 #include "ops/registry.h"
 #include "ops/slicing.h"
 
@@ -65,50 +65,6 @@ Lowering rotary_embedding(const Node& node) {
   };
 }
 
-Lowering linear_attention(const Node& node) {
-  const std::string rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  return [decays = rule.starts_with("gated"), corrects = rule.ends_with("delta"),
-          query_heads = node.count("q_num_heads"), heads = node.count("kv_num_heads"),
-          scale = node.number("scale", 0)](const Inputs& in) {
-    // [batch, heads, time, size], where a query's size is [heads that share a state, depth].
-    const array keys = widened(split_heads(in[1], heads));
-    const array values = widened(split_heads(in[2], heads));
-    const array queries = mx::swapaxes(mx::unflatten(widened(split_heads(in[0], query_heads)), 1, {heads, -1}), 2, 3);
-    const Shape shape{keys.shape(0), heads, keys.shape(3), values.shape(3)};
-    array state = in.has(3) ? widened(with_shape(in[3], shape, "past_state")) : filled(shape, 0, keys.dtype());
-    const Value fades = decays ? Value(mx::exp(widened(split_heads(in[4], heads)))) : std::nullopt;
-    const Value rates = corrects ? Value(widened(split_heads(in[5], in[5].shape(-1)))) : std::nullopt;
-    Arrays outputs;
-    for (int time = 0; time < keys.shape(2); ++time) {
-      const auto now = [&](const array& x) { return slice_axis(x, 2, time, time + 1); };
-      if (fades) state = state * mx::swapaxes(now(*fades), 2, 3);
-      const array value = rates ? now(*rates) * (now(values) - fused::product(now(keys), state)) : now(values);
-      state = state + mx::swapaxes(now(keys), 2, 3) * value;
-      outputs.push_back(
-          fused::product(mx::squeeze(now(queries), 2), state, scale == 0 ? 1 / std::sqrt(keys.shape(3)) : scale));
-    }
-    const array y =
-        outputs.empty() ? filled({shape[0], 0, query_heads, shape[3]}, 0, keys.dtype()) : mx::stack(outputs, 1);
-    return Arrays{mx::astype(mx::flatten(y, 2), in[0].dtype()), mx::astype(state, in[in.has(3) ? 3 : 0].dtype())};
-  };
-}
-
-Lowering causal_conv(const Node& node) {
-  return [activates = node.choice("activation", {"none", "silu", "swish"}) != "none"](const Inputs& in) {
-    const array& x = with_rank(in[0], 3, "the input");
-    const int channels = x.shape(1);
-    const int taps = with_rank(in[1], 3, "the weight").shape(2);
-    const Shape carried{x.shape(0), channels, to_size(taps - 1)};
-    const array joined =
-        mx::concatenate({in.has(3) ? with_shape(in[3], carried, "past_state") : filled(carried, 0, x.dtype()), x}, 2);
-    const Value bias = in.has(2) ? Value(with_shape(in[2], {channels}, "the bias")) : std::nullopt;
-    const array y = fused::conv(joined, with_shape(in[1], {channels, 1, taps}, "the weight"), bias,
-                                {{taps}, {1}, {1}, {0}, {0}, {x.shape(2)}}, channels);
-    return Arrays{fused::activate(y, activates ? Activation::silu : Activation::none),
-                  slice_axis(joined, 2, x.shape(2), joined.shape(2))};
-  };
-}
-
 }  // namespace
 
 array split_heads(const array& x, int64_t heads) {
@@ -121,6 +77,14 @@ array merge_heads(const array& x) { return mx::flatten(mx::swapaxes(x, 1, 2), 2)
 
 array after_past(const Value& past, const array& x) {
   return past ? mx::concatenate({with_rank(*past, 4, "the past"), x}, 2) : x;
+}
+
+std::vector<int> sequence_starts(const Inputs& in, size_t index, int tokens) {
+  const std::vector<int64_t> starts = in.integers(index);
+  if (starts.size() < 2 || starts.front() != 0 || starts.back() != tokens || !std::ranges::is_sorted(starts)) {
+    reject("the cumulative lengths ", bracketed(starts), " do not rise from 0 to ", tokens);
+  }
+  return {starts.begin(), starts.end()};
 }
 
 Attending::Attending(array queries, array keys, array values, double scale, double softcap)
@@ -213,8 +177,6 @@ array rotate(const array& heads, const array& cosines, const array& sines, bool 
 void declare_attention(Registry& op) {
   op("Attention").build(standard_attention);
   op("RotaryEmbedding").build(rotary_embedding);
-  op("LinearAttention").build(linear_attention);
-  op("CausalConvWithState").build(causal_conv);
 }
 
 }  // namespace ortmlx::ops

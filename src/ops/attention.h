@@ -12,6 +12,9 @@ array merge_heads(const array& x);
 // Appends heads to a cache, if there is one.
 array after_past(const Value& past, const array& x);
 
+// Where each sequence of a packed batch starts, and then `tokens`, from a host input.
+std::vector<int> sequence_starts(const Inputs& in, size_t index, int tokens);
+
 // Several query heads may share each head of keys and values.
 class Attending {
  public:

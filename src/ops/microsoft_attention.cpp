@@ -71,6 +71,16 @@ Lowering attention(const Node& node) {
   };
 }
 
+// The biases of the queries, keys and values lie end to end.
+void add_biases(std::span<array> heads, const array& biases) {
+  int start = 0;
+  for (array& x : heads) {
+    const Shape shape{x.shape(1), 1, x.shape(3)};
+    x = x + mx::reshape(slice_axis(with_rank(biases, 1, "the bias"), 0, start, start + shape[0] * shape[2]), shape);
+    start += shape[0] * shape[2];
+  }
+}
+
 Lowering multi_head_attention(const Node& node) {
   if (node.has_input(8) || node.has_input(9)) reject("a shared cache is not implemented");
   return [settings = Settings(node), wants_scores = node.has_output(3)](const Inputs& in) {
@@ -84,13 +94,7 @@ Lowering multi_head_attention(const Node& node) {
     }
     if (qkv.size() != 3) reject("the inputs do not hold Q, K and V");
     // Keys and values that come as heads are a finished cache, to which the bias has been added.
-    const int biased = !in.has(3) ? 0 : (in.has(1) && in[1].ndim() == 4 ? 1 : 3);
-    for (int i = 0, start = 0; i < biased; ++i) {
-      const Shape shape{qkv[i].shape(1), 1, qkv[i].shape(3)};
-      qkv[i] = qkv[i] +
-               mx::reshape(slice_axis(with_rank(in[3], 1, "the bias"), 0, start, start + shape[0] * shape[2]), shape);
-      start += shape[0] * shape[2];
-    }
+    if (in.has(3)) add_biases(std::span(qkv).first(in.has(1) && in[1].ndim() == 4 ? 1 : 3), in[3]);
     for (const int i : {1, 2}) qkv[i] = after_past(in.optional(5 + i), qkv[i]);
     const Attending attending = settings.attend(qkv, in.optional(4), in.optional(5), in.has(6) ? in[6].shape(2) : 0);
     Arrays outputs{merge_heads(attending.result()), qkv[1], qkv[2]};
@@ -99,19 +103,59 @@ Lowering multi_head_attention(const Node& node) {
   };
 }
 
+Lowering packed_attention(const Node& node) {
+  return [settings = Settings(node)](const Inputs& in) {
+    Arrays qkv;
+    for (int i = 0; i < 3; ++i) {
+      qkv.push_back(in.has(1) ? split_heads(mx::expand_dims(in[i], 0), settings.heads)
+                              : mx::expand_dims(mx::swapaxes(pick(with_rank(in[0], 4, "the query"), 2, i), 0, 1), 0));
+    }
+    if (in.has(3)) add_biases(qkv, in[3]);
+    const std::vector<int> starts = sequence_starts(in, 5, qkv[0].shape(2));
+    Arrays results;
+    for (int sequence = 0; sequence + 1 < std::ssize(starts); ++sequence) {
+      Arrays own;
+      for (const array& x : qkv) own.push_back(slice_axis(x, 2, starts[sequence], starts[sequence + 1]));
+      Value bias;
+      if (in.has(6)) {
+        const int row = with_rank(in[6], 4, "attention_bias").shape(0) == 1 ? 0 : sequence;
+        bias = mx::slice(in[6], {row, 0, 0, 0}, {row + 1, in[6].shape(1), own[0].shape(2), own[0].shape(2)});
+      }
+      results.push_back(mx::squeeze(merge_heads(settings.attend(own, std::nullopt, bias, 0).result()), 0));
+    }
+    return mx::concatenate(results, 0);
+  };
+}
+
+// Which of the three streams of positions each pair of elements follows.
+std::vector<int64_t> streams_of_pairs(const Node& node) {
+  const Shape sections = to_shape(node.integers("mrope_section"));
+  if (sections.size() != 3 || std::ranges::max(sections) > 1 << 16) reject("mrope_section is ", bracketed(sections));
+  std::vector<int64_t> streams;
+  for (int stream = 0; stream < 3; ++stream) streams.insert(streams.end(), sections[stream], stream);
+  for (int pair = 0; node.flag("mrope_layout") && pair < std::ssize(streams); ++pair) {
+    streams[pair] = pair < 3 * sections[pair % 3] ? pair % 3 : 0;
+  }
+  return streams;
+}
+
 Lowering rotary_embedding(const Node& node) {
   if (node.flag("is_packed_batching")) reject("packed batches are not implemented");
+  const bool is_multimodal = node.op == "MRotaryEmbedding";
   return [interleaved = node.flag("interleaved"), heads = node.integer("num_heads", 0),
-          rotated = node.integer("rotary_embedding_dim", 0)](const Inputs& in) {
+          rotated = node.integer("rotary_embedding_dim", 0), gain = is_multimodal ? node.number("scale", 1) : 1,
+          streams = is_multimodal ? streams_of_pairs(node) : std::vector<int64_t>()](const Inputs& in) {
     const int pairs = rotated == 0 ? with_rank(in[2], 2, "a cache").shape(1) : to_size(rotated) / 2;
     const array x = in[0].ndim() == 3 ? split_heads(in[0], heads > 0 ? heads : in[0].shape(2) / std::max(2 * pairs, 1))
                                       : with_rank(in[0], 4, "the input");
     // A single position is that of the first token.
-    const array at = in[1].ndim() == 2 ? in[1] : mx::reshape(in[1], {1, 1}) + positions(x.shape(2));
+    const array at = in[1].ndim() >= 2 ? in[1] : mx::reshape(in[1], {1, 1}) + positions(x.shape(2));
     const auto angles = [&](const array& cache) {
-      return slice_axis(
-          mx::take(with_rank(cache, 2, "a cache"), fused::checked_indices(at, cache.shape(0), in.node()), 0), 2, 0,
-          pairs);
+      const array valid = fused::checked_indices(at, with_rank(cache, 2, "a cache").shape(0), in.node());
+      const array rows = slice_axis(mx::take(cache, valid, 0), rank_of(at), 0, pairs);
+      if (streams.empty()) return with_rank(rows, 3, "the angles");
+      if (rows.ndim() != 4 || rows.shape(0) != 3 || rows.shape(3) != std::ssize(streams)) reject("the positions or the sections do not fit");
+      return widened(mx::squeeze(mx::take_along_axis(rows, constant(streams, {1, 1, 1, rows.shape(3)}), 0), 0)) * scalar(gain, mx::float32);
     };
     const array y = rotate(x, angles(in[2]), angles(in[3]), interleaved);
     return in[0].ndim() == 3 ? merge_heads(y) : y;
@@ -124,6 +168,8 @@ void declare_microsoft_attention(Registry& op) {
   op("Attention", kMicrosoft).build(attention);
   op("MultiHeadAttention", kMicrosoft).build(multi_head_attention);
   op("RotaryEmbedding", kMicrosoft).build(rotary_embedding);
+  op("MRotaryEmbedding", kMicrosoft).build(rotary_embedding);
+  op("PackedMultiHeadAttention", kMicrosoft).host_inputs({5}).build(packed_attention);
 }
 
 }  // namespace ortmlx::ops

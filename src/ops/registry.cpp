@@ -3,31 +3,15 @@
 namespace ortmlx::ops {
 namespace {
 
-const Declaration& declaration_for(const Node& node) {
-  static const auto index = [] {
-    std::multimap<std::pair<std::string, std::string>, const Declaration*> sorted;
-    for (const Declaration& entry : registry().declarations())
-      sorted.emplace(std::pair(entry.domain, entry.name), &entry);
-    return sorted;
-  }();
-  const auto [first, last] = index.equal_range({node.domain, node.op});
-  if (first == last) reject("the operator is not implemented");
-  const auto found = std::find_if(first, last, [&](const auto& entry) {
-    return node.opset >= entry.second->first_opset && node.opset <= entry.second->last_opset;
-  });
-  if (found == last) reject("version ", node.opset, " of the operator is not implemented");
-  return *found->second;
-}
-
 // Returns whether any of the values is a container.
 bool require_supported_types(const Graph& graph, const std::vector<ValueId>& values, bool narrow_too) {
   bool has_container = false;
   for (const ValueId id : values) {
     if (id == kAbsent) continue;
     const ValueInfo& value = graph.values[id];
-    if (value.type == Type::none) reject("'", value.name, "' is not made of tensors of a known type");
+    if (value.type == Type::none) throw Refusal("an input or output is not made of tensors of a known type", "Declare the value's type in the model, and do without maps");
     if (size_of(narrow_too ? carrier_of(value.type) : value.type) == 0) {
-      reject("'", value.name, "' has the unsupported type ", name_of(value.type));
+      throw Refusal(text("an input or output has the unsupported type ", name_of(value.type)), "Work on this type before or after the model, or cast it");
     }
     has_container |= value.is_container;
   }
@@ -77,6 +61,11 @@ Declaration& Declaration::random(bool (*test)(const Node&)) {
   return *this;
 }
 
+Declaration& Declaration::caches(CachePorts ports) {
+  cache_ports = std::move(ports);
+  return *this;
+}
+
 Declaration& Declaration::on_host(BuildHostStep function) {
   host_builder = std::move(function);
   return narrow_types();
@@ -115,12 +104,28 @@ const Registry& registry() {
                                declare_sampling,         declare_scatters,
                                declare_selections,       declare_sequences,
                                declare_shapes,           declare_signal,
-                               declare_slicing}) {
+                               declare_slicing, declare_block_quantization, declare_experts, declare_group_query_attention, declare_linear_attention}) {
       declare(op);
     }
     return op;
   }();
   return all;
+}
+
+const Declaration& declaration_for(const Node& node) {
+  static const auto index = [] {
+    std::multimap<std::pair<std::string, std::string>, const Declaration*> sorted;
+    for (const Declaration& entry : registry().declarations())
+      sorted.emplace(std::pair(entry.domain, entry.name), &entry);
+    return sorted;
+  }();
+  const auto [first, last] = index.equal_range({node.domain, node.op});
+  if (first == last) throw Refusal("the operator is not implemented", "Express it in the operators of docs/operators.md, or move it out of the model");
+  const auto found = std::find_if(first, last, [&](const auto& entry) {
+    return node.opset >= entry.second->first_opset && node.opset <= entry.second->last_opset;
+  });
+  if (found == last) throw Refusal(text("version ", node.opset, " of the operator is not implemented"), "Convert the model to an opset from 13 to 28 with onnx.version_converter");
+  return *found->second;
 }
 
 Lowering lowering_of(const std::string& name, Node node) {

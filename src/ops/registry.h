@@ -22,6 +22,15 @@ using BuildHostStep = std::function<HostStep(const Node&)>;
 constexpr auto kMicrosoft = "com.microsoft";
 constexpr auto kMl = "ai.onnx.ml";
 
+// Where an attention operator has its caches, and how it is lowered if they are passed by reference.
+struct CachePorts {
+  std::array<size_t, 2> pasts, presents;  // Of the keys and the values.
+  size_t last_rows, total_length;
+  // Gives no lowering for a node that needs the general one. The pasts come without rows, and the presents must
+  // be [batch, heads, rows added, 0].
+  Build builder;
+};
+
 struct Declaration {
   std::string domain;
   std::string name;
@@ -32,6 +41,7 @@ struct Declaration {
   bool reads_data = true;
   bool takes_narrow_types = false;
   bool (*draws)(const Node&) = nullptr;
+  std::optional<CachePorts> cache_ports;
   Build builder;
   BuildHostStep host_builder;  // Used if there is no builder, or if the node handles a sequence or an optional.
 
@@ -47,6 +57,7 @@ struct Declaration {
   Declaration& narrow_types();
   // For an operator whose nodes, or those that pass `test`, draw random numbers.
   Declaration& random(bool (*test)(const Node&) = [](const Node&) { return true; });
+  Declaration& caches(CachePorts ports);
   Declaration& on_host(BuildHostStep function);
   // The same for an operator without attributes.
   Declaration& host_step(HostStep step);
@@ -69,14 +80,18 @@ class Registry {
 void declare_activations(Registry& op);
 void declare_arithmetic(Registry& op);
 void declare_attention(Registry& op);
+void declare_block_quantization(Registry& op);
 void declare_casts(Registry& op);
 void declare_control_flow(Registry& op);
 void declare_convolutions(Registry& op);
 void declare_einsum(Registry& op);
+void declare_experts(Registry& op);
 void declare_generators(Registry& op);
+void declare_group_query_attention(Registry& op);
 void declare_image_decoder(Registry& op);
 void declare_indexing(Registry& op);
 void declare_linear_algebra(Registry& op);
+void declare_linear_attention(Registry& op);
 void declare_losses(Registry& op);
 void declare_machine_learning(Registry& op);
 void declare_microsoft_attention(Registry& op);
@@ -99,6 +114,14 @@ void declare_signal(Registry& op);
 void declare_slicing(Registry& op);
 
 const Registry& registry();
+
+// A reason to decline a node that a change to the model would remove.
+struct Refusal : std::invalid_argument {
+  Refusal(const std::string& reason, const char* remedy) : std::invalid_argument(reason), remedy(remedy) {}
+  const char* remedy;
+};
+
+const Declaration& declaration_for(const Node& node);
 
 // Has a lowering or a host step.
 struct Operator {

@@ -12,8 +12,8 @@ using Value = std::optional<array>;
 
 class Inputs {
  public:
-  Inputs(std::vector<Value> values, const std::string& node, Value key = std::nullopt)
-      : values_(std::move(values)), node_(node), key_(std::move(key)) {}
+  Inputs(std::vector<Value> values, const std::string& node, Value hidden = std::nullopt)
+      : values_(std::move(values)), node_(node), hidden_(std::move(hidden)) {}
 
   const array& operator[](size_t index) const;
   bool has(size_t index) const { return index < values_.size() && values_[index].has_value(); }
@@ -28,10 +28,13 @@ class Inputs {
   double number(size_t index) const;
 
   // For an operator that draws random numbers: a uint64 that is new in each run.
-  const array& key() const { return key_.value(); }
+  const array& key() const { return hidden_.value(); }
+
+  // For an operator whose caches are passed by reference: a row of bytes that holds a Cache, for each.
+  const array& caches() const { return hidden_.value(); }
 
   // For lowering one operator in terms of another.
-  Inputs with(std::vector<Value> values) const { return {std::move(values), node_, key_}; }
+  Inputs with(std::vector<Value> values) const { return {std::move(values), node_, hidden_}; }
 
   // The node's label, for errors found at run time.
   const std::string& node() const { return node_; }
@@ -44,7 +47,7 @@ class Inputs {
 
   std::vector<Value> values_;
   const std::string& node_;
-  Value key_;
+  Value hidden_;
 };
 
 // One array or several. Those that the node does not name are never computed.

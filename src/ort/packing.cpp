@@ -1,6 +1,9 @@
 #include "ort/packing.h"
 
 #include <cstring>
+#include <numeric>
+
+#include "runtime/devices.h"
 
 namespace ortmlx::ort {
 
@@ -11,33 +14,43 @@ Type type_from(ONNXTensorElementDataType type) {
   return static_cast<int>(type) == kFloat8E8M0 ? Type::f8e8m0 : static_cast<Type>(type);
 }
 
-HostTensor unpacked(Ort::ConstValue value) {
+namespace {
+
+// Two axes, since one may be too short for them all.
+Shape packed_shape(int64_t count, int bits) {
+  const auto size = ceil_div<int64_t>(count * bits, 8);
+  const int64_t width = size > INT32_MAX ? std::gcd<int64_t>(size, 1 << 20) : 1;
+  return to_shape(std::array{size / width, width});
+}
+
+}  // namespace
+
+HostTensor unpacked(Ort::ConstValue value, bool on_device) {
   const auto info = value.GetTensorTypeAndShapeInfo();
   const auto type = type_from(info.GetElementType());
-  const auto* bytes = static_cast<const uint8_t*>(value.GetTensorRawData());
   Shape shape = to_shape(info.GetShape());
-  if (!is_packed(type)) return HostTensor::borrow(carrier_of(type), std::move(shape), bytes);
+  if (!is_packed(type)) return HostTensor::borrow(carrier_of(type), std::move(shape), value.GetTensorRawData(), on_device);
+
   HostTensor tensor = HostTensor::allocate(carrier_of(type), std::move(shape));
   const int bits = bits_of(type);
+  const HostTensor bytes = on_host(HostTensor::borrow(Type::u8, packed_shape(tensor.count(), bits), value.GetTensorRawData(), on_device));
   const int sign = tensor.type == Type::i8 ? 1 << (bits - 1) : 0;
   for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
-    const int field = bytes[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1);
+    const int field = bytes.data<uint8_t>()[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1);
     tensor.data<int8_t>()[i] = static_cast<int8_t>((field ^ sign) - sign);
   }
   return tensor;
 }
 
-void pack(const HostTensor& tensor, Type type, void* destination) {
-  const int64_t count = tensor.count();
-  if (count == 0 || destination == tensor.data()) return;
-  if (!is_packed(type)) {
-    std::memmove(destination, tensor.data(), tensor.size());
-    return;
-  }
+HostTensor packed(const HostTensor& tensor, Type type) {
+  if (!is_packed(type)) return tensor;
   const int bits = bits_of(type);
-  auto* bytes = static_cast<uint8_t*>(std::memset(destination, 0, ceil_div<int64_t>(count * bits, 8)));
-  for (int64_t i = 0; i < count; ++i)
+  HostTensor result = HostTensor::allocate(Type::u8, packed_shape(tensor.count(), bits));
+  auto* bytes = static_cast<uint8_t*>(std::memset(result.data(), 0, result.size()));
+  for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
     bytes[i * bits / 8] |= (tensor.data<uint8_t>()[i] & ((1 << bits) - 1)) << (i * bits % 8);
+  }
+  return result;
 }
 
 }  // namespace ortmlx::ort

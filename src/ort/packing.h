@@ -12,9 +12,9 @@ Type type_from(ONNXTensorElementDataType type);
 inline bool is_packed(Type type) { return bits_of(type) < 8; }
 
 // Borrows the value's memory unless it is packed.
-HostTensor unpacked(Ort::ConstValue value);
+HostTensor unpacked(Ort::ConstValue value, bool on_device = false);
 
-// Writes `tensor` as ONNX Runtime stores `type`.
-void pack(const HostTensor& tensor, Type type, void* destination);
+// The bytes of `tensor` as ONNX Runtime stores `type`.
+HostTensor packed(const HostTensor& tensor, Type type);
 
 }  // namespace ortmlx::ort

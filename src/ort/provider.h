@@ -5,16 +5,19 @@
 
 #include "graph/graph.h"
 #include "ort/api.h"
-#include "runtime/session.h"
+#include "runtime/graph_runner.h"
 
 namespace ortmlx::ort {
 
 class Provider : public OrtEp {
  public:
-  Provider(const OptionEntries& options, const OrtLogger* logger);
+  Provider(const SessionEntries& entries, bool has_gpu_memory, const OrtLogger* logger);
 
  private:
-  void claim(Ort::ConstGraph source, OrtEpGraphSupportInfo* support) const;
+  void claim(Ort::ConstGraph source, OrtEpGraphSupportInfo* support);
+  void check_warm_up(Ort::ConstGraph model);
+  void decline(const Node& node, const std::string& reason, const std::string& remedy) const;
+  void report(const std::string& name, const GraphRunner& runner) const;
   bool accepts(const Graph& graph, const Node& node) const;
   void compile(const OrtGraph** graphs, const OrtNode** fused_nodes, std::span<OrtNodeComputeInfo*> kernels) const;
 

@@ -18,6 +18,9 @@ void fuse_attention(Tape& tape);
 // Scale, bias, residual and activation into the product or convolution before them.
 void fuse_epilogues(Tape& tape);
 
+// Float32 products, convolutions and attention, and what lies between them, as float16. Returns whether any.
+bool halve_precision(Tape& tape);
+
 // Products of one input with several weights, such as Q, K and V, into one product.
 void merge_projections(Tape& tape);
 

@@ -7,7 +7,6 @@
 #include <filesystem>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/cuda/module.h"
 #include "backend/plain/plain_backend.h"
 #include "core/mlx_thread.h"
 
@@ -24,6 +23,24 @@ void require_matching_mlx() {
          ". Run: pip install --force-reinstall \"onnxruntime-ep-mlx-cpp[cpu]\" (or [cuda])");
   }
 }
+
+std::unique_ptr<Backend> open_gpu(const Options& options) {
+  if (mx::cu::is_available()) {
+    const std::string problem = cuda_module().diagnose(options.gpu.device_id);
+    if (!problem.empty()) fail("GPU ", options.gpu.device_id, " cannot be used: ", problem, kUseCpu);
+    if (!options.plain) return cuda_module().make_backend(options.gpu);
+  } else if (!mx::metal::is_available()) {
+    fail(
+        "device=gpu, but the installed MLX has no GPU back end. Run: pip uninstall -y mlx-cpu && pip install "
+        "\"onnxruntime-ep-mlx-cpp[cuda]\".",
+        kUseCpu);
+  } else if (options.gpu.device_id != 0) {
+    reject("device_id is ", options.gpu.device_id, ", but Metal has one GPU, number 0");
+  }
+  return plain::make_backend({mx::Device::gpu, options.gpu.device_id}, options.gpu);
+}
+
+}  // namespace
 
 // The CUDA code is a library of its own beside this one, since it cannot load without CUDA.
 const cuda::Module& cuda_module() {
@@ -45,31 +62,25 @@ const cuda::Module& cuda_module() {
   return *module;
 }
 
-std::unique_ptr<Backend> open_gpu(const Options& options) {
-  if (mx::cu::is_available()) {
-    const std::string problem = cuda_module().diagnose(options.gpu.device_id);
-    if (!problem.empty()) fail("GPU ", options.gpu.device_id, " cannot be used: ", problem, kUseCpu);
-    if (!options.plain) return cuda_module().make_backend(options.gpu);
-  } else if (!mx::metal::is_available()) {
-    fail(
-        "device=gpu, but the installed MLX has no GPU back end. Run: pip uninstall -y mlx-cpu && pip install "
-        "\"onnxruntime-ep-mlx-cpp[cuda]\".",
-        kUseCpu);
-  } else if (options.gpu.device_id != 0) {
-    reject("device_id is ", options.gpu.device_id, ", but Metal has one GPU, number 0");
-  }
-  return plain::make_backend({mx::Device::gpu, options.gpu.device_id}, options.gpu.allow_tf32);
+void copy_elements(const HostTensor& to, const HostTensor& from) {
+  if (from.count() == 0) return;
+  if (to.on_device || from.on_device) cuda_module().copy(to.data(), from.data(), from.size());
+  else std::memmove(to.data(), from.data(), from.size());
 }
 
-}  // namespace
+HostTensor host_copy(const HostTensor& tensor) {
+  HostTensor copy = HostTensor::allocate(tensor.type, tensor.shape);
+  copy_elements(copy, tensor);
+  return copy;
+}
 
 std::unique_ptr<Backend> open_backend(const Options& options) {
   require_matching_mlx();
   const bool has_gpu = mx::cu::is_available() || mx::metal::is_available();
-  if (options.device == Options::Device::gpu || (options.device == Options::Device::automatic && has_gpu)) {
+  if (options.device == Options::Device::gpu || (options.gpu_memory && options.device != Options::Device::cpu) || (options.device == Options::Device::automatic && has_gpu)) {
     return open_gpu(options);
   }
-  return options.plain ? plain::make_backend(mx::Device::cpu, false) : cpu::make_backend();
+  return options.plain ? plain::make_backend(mx::Device::cpu, {}) : cpu::make_backend();
 }
 
 }  // namespace ortmlx

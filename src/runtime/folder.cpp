@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "backend/cpu/cpu_backend.h"
+#include "fused/quantized.h"
 #include "tape/leaves.h"
 
 namespace ortmlx {
@@ -98,7 +99,8 @@ void Folder::fold(Tape& tape) {
   for (const array& node : tape.nodes()) {
     // An empty result is known whatever it was computed from, so no kernel ever sees one.
     const bool is_known = node.size() == 0 && node.siblings().empty();
-    if (!is(node, "Placeholder") && (is_known || std::ranges::none_of(node.inputs(), varies))) continue;
+    const bool stays_compact = is(node, fused::Dequantize::kName) || is(node, fused::Unfolded::kName);
+    if (!is(node, "Placeholder") && (is_known || (!stays_compact && std::ranges::none_of(node.inputs(), varies)))) continue;
     for (const array& output : node.outputs()) varying.insert(output.id());
     add_constants(node.inputs());
   }

@@ -1,24 +1,36 @@
 #include "runtime/graph_runner.h"
 
 #include "core/mlx_thread.h"
+#include "runtime/caches.h"
+#include "runtime/devices.h"
 
 namespace ortmlx {
 namespace {
 
 using Arguments = mx::SmallVector<Session::Argument>;
 
-void run_plan(const Plan& plan, const Arguments& arguments, std::span<void* const> outputs, const Threads& threads) {
+void run_plan(const Plan& plan, const Arguments& arguments, std::span<const HostTensor* const> results,
+              Invocation invocation) {
   mx::SmallVector<const void*> inputs;
+  mx::SmallVector<void*> outputs;
   for (const Session::Argument& argument : arguments) {
-    if (!argument.steers_shapes) inputs.push_back(argument.tensor->data());
+    if (argument.steers_shapes) continue;
+    inputs.push_back(argument.tensor->data());
+    invocation.has_device_tensors |= argument.tensor->on_device;
   }
-  plan.executable->run({{inputs.data(), inputs.size()}, outputs, threads});
+  for (const HostTensor* result : results) {
+    outputs.push_back(result->data());
+    invocation.has_device_tensors |= result->on_device;
+  }
+  invocation.inputs = {inputs.data(), inputs.size()};
+  invocation.outputs = {outputs.data(), outputs.size()};
+  plan.executable->run(invocation);
 }
 
 }  // namespace
 
-GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session)
-    : graph_(std::move(graph)), session_(session), stages_(cut_into_stages(*graph_)) {
+GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session, bool is_partition)
+    : graph_(std::move(graph)), session_(session), stages_(cut_into_stages(*graph_, is_partition && !session.backend().is_plain())) {
   const auto add_slots = [&](const std::vector<ValueId>& values) {
     for (const ValueId value : values) slots_.emplace(value, slots_.size());
   };
@@ -35,13 +47,18 @@ GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session)
   for (const ValueId output : graph_->outputs) output_numbers_.emplace(output, output_numbers_.size());
   for (const Stage& stage : stages_) {
     add_slots(stage.segment.outputs);
+    for (const Member& owner : stage.segment.cache_owners) {
+      const std::vector lengths{owner.node->inputs[owner.caches->last_rows], owner.node->inputs[owner.caches->total_length]};
+      add_slots(lengths);
+      add_constants(lengths);
+    }
     for (const Member& step : stage.host_steps) {
       for (const auto* values : {&step.node->inputs, &step.node->implicit_inputs, &step.node->outputs})
         add_slots(*values);
       add_constants(step.node->inputs);
       for (const auto& [name, attribute] : step.node->attributes) {
         if (const Body* body = std::get_if<Body>(&attribute))
-          bodies_[body->get()] = std::make_unique<GraphRunner>(*body, session);
+          bodies_[body->get()] = std::make_unique<GraphRunner>(*body, session, /*is_partition=*/false);
       }
     }
   }
@@ -50,6 +67,7 @@ GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session)
 const HostValue& GraphRunner::read(HostValues& values, ValueId id) const {
   HostValue& value = values[slots_.at(id)];
   if (const auto found = constants_.find(id); found != constants_.end()) value = found->second;
+  if (auto* tensor = std::get_if<HostTensor>(&value); tensor != nullptr && tensor->on_device) *tensor = on_host(*tensor);
   return value;
 }
 
@@ -60,25 +78,26 @@ HostValues GraphRunner::run(HostValues inputs, const Threads& threads, const Des
   for (const Stage& stage : stages_) {
     for (const Member& step : stage.host_steps) run_step(step, values, threads);
     if (!stage.segment.outputs.empty()) {
-      run_segment(stage.segment, values, threads, &stage == &stages_.back() ? destination : nullptr);
+      run_segment(stage.segment, values, threads, destination, &stage == &stages_.back());
     }
     for (const ValueId value : stage.last_read) values[slots_.at(value)] = {};
   }
   HostValues outputs = std::move(inputs);
   outputs.clear();
-  for (const ValueId output : graph_->outputs) outputs.push_back(read(values, output));
+  for (const ValueId output : graph_->outputs) outputs.push_back(graph_->values[output].weight ? read(values, output) : values[slots_.at(output)]);
   return outputs;
 }
 
 void GraphRunner::run_step(const Member& step, HostValues& values, const Threads& threads) const {
   const Node& node = *step.node;
+  const Span span(session_.timeline(), "host step", node.name);
   const auto run_body = [&](std::string_view attribute, HostValues arguments) {
-    for (const ValueId captured : node.implicit_inputs) arguments.push_back(values[slots_.at(captured)]);
+    for (const ValueId captured : node.implicit_inputs) arguments.push_back(read(values, captured));
     return bodies_.at(node.get<Body>(attribute).get())->run(std::move(arguments), threads);
   };
   const auto run_whole = [&](const HostValues& inputs, int64_t trips, const ops::LoopLowering& lowering) {
     HostValues captured;
-    for (const ValueId value : node.implicit_inputs) captured.push_back(values[slots_.at(value)]);
+    for (const ValueId value : node.implicit_inputs) captured.push_back(read(values, value));
     return bodies_.at(node.get<Body>("body").get())->run_whole(inputs, captured, trips, lowering, threads);
   };
   ops::HostCall call{{}, threads, std::cref(run_body), std::cref(run_whole), session_.options().max_loop_trips};
@@ -93,30 +112,71 @@ void GraphRunner::run_step(const Member& step, HostValues& values, const Threads
   }
 }
 
+HostTensor& GraphRunner::place_output(const Plan& plan, ValueId id, const Shape& shape, HostValues& values,
+                                      const Destination& destination) const {
+  const auto number = output_numbers_.find(id);
+  HostTensor wanted = destination && number != output_numbers_.end() ? destination(number->second, shape) : HostTensor();
+  if (wanted.type == Type::none || (wanted.on_device && !plan.reads_gpu_memory)) {
+    wanted = HostTensor::allocate(carrier_of(graph_->values[id].type), shape);
+  }
+  return values[slots_.at(id)].emplace<HostTensor>(std::move(wanted));
+}
+
+void GraphRunner::bind_caches(const Segment& segment, const Plan& plan, HostValues& values,
+                              const Destination& destination, std::span<Cache> caches) const {
+  for (size_t i = 0; i < caches.size(); ++i) {
+    const Member& owner = segment.cache_owners[i / 2];
+    const Node& node = *owner.node;
+    const ValueId past_id = node.inputs[owner.caches->pasts[i % 2]];
+    const ValueId present = node.outputs[owner.caches->presents[i % 2]];
+    if (!plan.reads_gpu_memory) read(values, past_id);
+    auto& past = std::get<HostTensor>(values[slots_.at(past_id)]);
+    const HostTensor& last_rows = as_tensor(read(values, node.inputs[owner.caches->last_rows]));
+    const int added = plan.outputs[std::ranges::find(segment.outputs, present) - segment.outputs.begin()].shape[2];
+    int64_t total = 0;
+    try {
+      total = as_tensor(read(values, node.inputs[owner.caches->total_length])).only<int64_t>();
+      const Shape shape = present_shape(past, last_rows, total, added);
+      caches[i] = bind_cache(past, place_output(plan, present, shape, values, destination), last_rows, added);
+    } catch (const std::bad_alloc&) {
+      throw;
+    } catch (const std::exception& error) {
+      reject(owner.label, " with a total length of ", total, " and a cache whose capacity is ", past.shape[2], ": ",
+             error.what());
+    }
+  }
+}
+
 void GraphRunner::run_segment(const Segment& segment, HostValues& values, const Threads& threads,
-                              const Destination& destination) const {
+                              const Destination& destination, bool is_last) const {
+  std::vector<Cache> caches(2 * segment.cache_owners.size());
+  Sequence made;
+  if (!caches.empty() || !segment.keys.empty()) made.reserve(caches.size() + segment.keys.size() + 1);
   Arguments arguments;
   for (const Segment::Input& input : segment.inputs) {
-    arguments.push_back({&as_tensor(values[slots_.at(input.value)]), input.steers_shapes});
+    const HostTensor& tensor = as_tensor(input.steers_shapes ? read(values, input.value) : values[slots_.at(input.value)]);
+    arguments.push_back({input.is_past ? &made.emplace_back(without_rows(tensor)) : &tensor, input.steers_shapes});
   }
-  Sequence keys;
-  for (const KeySource& source : segment.keys) keys.push_back(HostTensor::of(Type::u64, {}, std::array{(*source)++}));
-  for (const HostTensor& key : keys) arguments.push_back({&key, false});
-  const PlanPtr plan =
-      session_.plan_for(&segment, {arguments.data(), arguments.size()},
-                        [&](const Arrays& traced, Folder& folder) { return segment.trace(*graph_, traced, folder); });
+  const auto add_argument = [&](HostTensor tensor) { arguments.push_back({&made.emplace_back(std::move(tensor)), false}); };
+  for (const KeySource& source : segment.keys) add_argument(HostTensor::of(Type::u64, {}, std::array{(*source)++}));
+  if (!caches.empty()) add_argument(HostTensor::borrow(Type::u8, {to_size(std::ssize(caches)), sizeof(Cache)}, caches.data()));
 
-  mx::SmallVector<void*> outputs;
+  const PlanPtr plan = session_.plan_for(&segment, {arguments.data(), arguments.size()}, !is_last,
+                                         std::bind_front(&Segment::trace, &segment, std::cref(*graph_)));
+  for (size_t i = 0; i < segment.inputs.size(); ++i) {
+    if (arguments[i].tensor->on_device && !plan->reads_gpu_memory) read(values, segment.inputs[i].value);
+  }
+  bind_caches(segment, *plan, values, destination, caches);
+  mx::SmallVector<const HostTensor*> results;
   for (size_t i = 0; i < segment.outputs.size(); ++i) {
     const ValueId id = segment.outputs[i];
-    const auto& [type, shape, none] = plan->outputs[i];
-    const auto number = output_numbers_.find(id);
-    void* wanted = destination && number != output_numbers_.end() ? destination(number->second, shape) : nullptr;
-    HostValue& value = values[slots_.at(id)];
-    value = wanted != nullptr ? HostTensor::borrow(type, shape, wanted) : HostTensor::allocate(type, shape);
-    outputs.push_back(as_tensor(value).data());
+    const bool is_cache = values[slots_.at(id)].index() != 0;
+    results.push_back(is_cache ? &plan->outputs[i]
+                      : is_last ? &place_output(*plan, id, plan->outputs[i].shape, values, destination)
+                                : &place_output(*plan, id, plan->outputs[i].shape, values, nullptr));
   }
-  run_plan(*plan, arguments, {outputs.data(), outputs.size()}, threads);
+  run_plan(*plan, arguments, {results.data(), results.size()},
+           {.inputs = {}, .outputs = {}, .threads = threads, .caches = caches, .timeline = session_.timeline()});
 }
 
 bool GraphRunner::steers_shapes(ValueId input) const {
@@ -138,7 +198,7 @@ Arrays GraphRunner::trace(const Arrays& inputs, Folder& folder) const {
   for (size_t i = 0; i < inputs.size(); ++i) values.emplace(graph_->inputs[i], inputs[i]);
   Arrays arguments;
   for (const Segment::Input& input : segment.inputs) arguments.push_back(values.at(input.value));
-  const Arrays results = segment.trace(*graph_, arguments, folder);
+  const Arrays results = segment.trace(*graph_, arguments, folder, nullptr);
   for (size_t i = 0; i < results.size(); ++i) values.emplace(segment.outputs[i], results[i]);
   Arrays outputs;
   for (const ValueId id : graph_->outputs) {
@@ -150,7 +210,7 @@ Arrays GraphRunner::trace(const Arrays& inputs, Folder& folder) const {
 std::optional<HostValues> GraphRunner::run_whole(const HostValues& inputs, const HostValues& captured, int64_t trips,
                                                  const ops::LoopLowering& lowering, const Threads& threads) const {
   const size_t formal_count = graph_->inputs.size() - captured.size();
-  if (session_.unrolls_loops() || !is_traceable(formal_count)) return std::nullopt;
+  if (session_.backend().is_plain() || !is_traceable(formal_count)) return std::nullopt;
   // Stands for a captured weight, which the body holds itself.
   const HostTensor nothing{Type::u8, {0}, nullptr};
   Arguments arguments;
@@ -166,7 +226,7 @@ std::optional<HostValues> GraphRunner::run_whole(const HostValues& inputs, const
   arguments.push_back({&count, true});
 
   const PlanPtr plan =
-      session_.plan_for(this, {arguments.data(), arguments.size()}, [&](const Arrays& traced, Folder& folder) {
+      session_.plan_for(this, {arguments.data(), arguments.size()}, /*feeds_host=*/false, [&](const Arrays& traced, Folder& folder, Origins*) {
         const auto first_captured = traced.begin() + std::ssize(inputs);
         return lowering({traced.begin(), first_captured}, [&](Arrays formals) {
           formals.insert(formals.end(), first_captured, traced.end() - 1);
@@ -175,11 +235,13 @@ std::optional<HostValues> GraphRunner::run_whole(const HostValues& inputs, const
       });
   if (plan->outputs.empty()) return std::nullopt;
   HostValues results;
-  mx::SmallVector<void*> outputs;
+  results.reserve(plan->outputs.size());
+  mx::SmallVector<const HostTensor*> outputs;
   for (const HostTensor& output : plan->outputs) {
-    outputs.push_back(as_tensor(results.emplace_back(HostTensor::allocate(output.type, output.shape))).data());
+    outputs.push_back(&as_tensor(results.emplace_back(HostTensor::allocate(output.type, output.shape))));
   }
-  run_plan(*plan, arguments, {outputs.data(), outputs.size()}, threads);
+  run_plan(*plan, arguments, {outputs.data(), outputs.size()},
+           {.inputs = {}, .outputs = {}, .threads = threads, .timeline = session_.timeline()});
   return results;
 }
 

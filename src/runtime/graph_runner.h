@@ -8,15 +8,16 @@ namespace ortmlx {
 
 class GraphRunner {
  public:
-  // Where an output of this shape is wanted, or null if anywhere will do.
-  using Destination = std::function<void*(size_t output, const Shape& shape)>;
+  // Where an output of this shape is wanted, or a tensor without a type if anywhere will do.
+  using Destination = std::function<HostTensor(size_t output, const Shape& shape)>;
 
   // The session must outlive the runner.
-  GraphRunner(std::shared_ptr<const Graph> graph, Session& session);
+  GraphRunner(std::shared_ptr<const Graph> graph, Session& session, bool is_partition);
 
   const Graph& graph() const { return *graph_; }
+  const std::vector<Stage>& stages() const { return stages_; }
 
-  // Only outputs of the last segment are sent to their destinations, since those may be the memory of inputs.
+  // Only caches and the outputs of the last segment are sent to their destinations, since those may be the memory of inputs.
   // Any number of threads may call this at once.
   HostValues run(HostValues inputs, const Threads& threads, const Destination& destination = nullptr) const;
 
@@ -28,10 +29,13 @@ class GraphRunner {
                                       const ops::LoopLowering& lowering, const Threads& threads) const;
   bool steers_shapes(ValueId input) const;
 
+  // Brings the value to the host.
   const HostValue& read(HostValues& values, ValueId id) const;
   void run_step(const Member& step, HostValues& values, const Threads& threads) const;
   void run_segment(const Segment& segment, HostValues& values, const Threads& threads,
-                   const Destination& destination) const;
+                   const Destination& destination, bool is_last) const;
+  HostTensor& place_output(const Plan& plan, ValueId id, const Shape& shape, HostValues& values, const Destination& destination) const;
+  void bind_caches(const Segment& segment, const Plan& plan, HostValues& values, const Destination& destination, std::span<Cache> caches) const;
 
   std::shared_ptr<const Graph> graph_;
   Session& session_;

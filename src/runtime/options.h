@@ -8,19 +8,26 @@
 
 namespace ortmlx {
 
-using OptionEntries = std::map<std::string, std::string>;
+// The session's configuration: keys, with their prefixes, and values.
+using SessionEntries = std::map<std::string, std::string>;
+
+constexpr std::string_view kOptionPrefix = "ep.mlxexecutionprovider.";
 
 struct Options {
   enum class Device : uint8_t { automatic, gpu, cpu };
+  using InputShapes = std::map<std::string, Shape>;
 
-  Device device = Device::automatic;
-  bool plain = false;
+  Device device{};
   GpuSettings gpu;
-  size_t cache_limit_bytes = size_t{2} << 30U;
-  int64_t max_loop_trips = 10'000'000;
+  bool plain{}, gpu_memory{}, half_precision{}, verbose{}, claim_debug{};
+  size_t cache_limit_bytes{};
+  int64_t max_loop_trips{};
+  std::vector<InputShapes> warm_up;
+  std::string trace;
 
-  // An unknown key or value is an error that lists the valid ones.
-  static Options parse(const OptionEntries& entries);
+  // An option comes from its own key, else its alias, else the environment. An unknown key or value is an error
+  // that lists the valid ones.
+  static Options parse(const SessionEntries& entries);
 };
 
 }  // namespace ortmlx

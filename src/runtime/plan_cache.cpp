@@ -10,6 +10,18 @@ PlanPtr PlanCache::find(std::string_view signature) {
   return found->second->second;
 }
 
+void PlanCache::clear() {
+  std::list<Entry> evicted;
+  {
+    const std::lock_guard lock(mutex_);
+    index_.clear();
+    context_bytes_.clear();
+    own_bytes_ = 0;
+    evicted.swap(entries_);
+  }
+  backend_.trim(0);
+}
+
 void PlanCache::insert(std::string signature, PlanPtr plan) {
   std::list<Entry> evicted;  // Destroyed after the lock is released, since freeing may wait for a device.
   std::unique_lock lock(mutex_);

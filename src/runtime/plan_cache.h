@@ -19,6 +19,7 @@ struct Plan {
   std::vector<HostTensor> outputs;   // Without memory.
   std::vector<WeightPtr> constants;  // Held so that other plans can share them.
   size_t own_bytes = 0;
+  bool reads_gpu_memory = false;
 };
 
 using PlanPtr = std::shared_ptr<const Plan>;
@@ -31,6 +32,8 @@ class PlanCache {
 
   // The newest plan is kept even if it alone is over the limit.
   void insert(std::string signature, PlanPtr plan);
+
+  void clear();
 
  private:
   using Entry = std::pair<std::string, PlanPtr>;

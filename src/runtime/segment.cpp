@@ -2,6 +2,8 @@
 
 #include <random>
 
+#include "ops/slicing.h"
+
 namespace ortmlx {
 namespace {
 
@@ -16,13 +18,15 @@ KeySource seeded_keys(const Node& node) {
 }
 
 Arrays lower(const Member& member, const ops::Inputs& inputs, Folder& folder) {
-  for (const size_t index : member.op.declaration->host_indices) {
+  for (const size_t index : member.host_indices()) {
     if (inputs.has(index)) folder.fold(inputs[index]);
   }
   try {
     Arrays results = member.op.lowering(inputs).arrays;
     for (const array& result : results) element_count(result.shape());
     return results;
+  } catch (const std::bad_alloc&) {
+    throw;
   } catch (const std::exception& error) {
     reject(member.label, " with inputs ", inputs.describe(), ": ", error.what());
   }
@@ -30,14 +34,30 @@ Arrays lower(const Member& member, const ops::Inputs& inputs, Folder& folder) {
 
 }  // namespace
 
-Member::Member(const Graph& graph, const Node& node) : node(&node), op(ops::resolve(graph, node)), label(node.label()) {
-  if (op.declaration->draws != nullptr && op.declaration->draws(node)) keys = seeded_keys(node);
+std::vector<ValueId> values_read(const Node& node) {
+  std::vector<ValueId> values = node.inputs;
+  std::erase(values, kAbsent);
+  values.insert(values.end(), node.implicit_inputs.begin(), node.implicit_inputs.end());
+  return values;
 }
 
-Arrays Segment::trace(const Graph& graph, const Arrays& arguments, Folder& folder) const {
+Member::Member(const Graph& graph, const Node& node, bool owns_caches) : node(&node), op(ops::resolve(graph, node)), label(node.label()) {
+  if (op.declaration->draws != nullptr && op.declaration->draws(node)) keys = seeded_keys(node);
+  if (owns_caches) {
+    caches = &op.declaration->cache_ports.value();
+    op.lowering = caches->builder(node);
+  }
+}
+
+std::span<const size_t> Member::host_indices() const {
+  return caches != nullptr ? std::span<const size_t>() : op.declaration->host_indices;
+}
+
+Arrays Segment::trace(const Graph& graph, const Arrays& arguments, Folder& folder, Origins* origins) const {
   std::vector<ops::Value> values(graph.values.size());
   auto argument = arguments.begin();
   for (const Input& input : inputs) values[input.value] = *argument++;
+  int first_cache = 0;
   for (const Member& member : members) {
     std::vector<ops::Value> operands;
     operands.reserve(member.node->inputs.size());
@@ -45,8 +65,14 @@ Arrays Segment::trace(const Graph& graph, const Arrays& arguments, Folder& folde
       if (input != kAbsent && !values[input]) values[input] = constant(graph.values[input].weight);
       operands.push_back(input == kAbsent ? std::nullopt : values[input]);
     }
-    const ops::Value key = member.keys ? ops::Value(*argument++) : std::nullopt;
-    const Arrays results = lower(member, {std::move(operands), member.label, key}, folder);
+    ops::Value hidden;
+    if (member.keys) hidden = *argument++;
+    if (member.caches != nullptr) {
+      hidden = ops::slice_axis(arguments.back(), 0, first_cache, first_cache + 2);
+      first_cache += 2;
+    }
+    const Arrays results = lower(member, {std::move(operands), member.label, hidden}, folder);
+    if (origins != nullptr) origins->assign(results, member.node->name);
     for (size_t i = 0; i < member.node->outputs.size(); ++i) {
       if (!member.node->has_output(i)) continue;
       const ValueInfo& output = graph.values[member.node->outputs[i]];

@@ -6,36 +6,46 @@
 #include "graph/graph.h"
 #include "ops/registry.h"
 #include "runtime/folder.h"
+#include "tape/origins.h"
 
 namespace ortmlx {
 
 // Counts up from a node's seed, giving each of its runs a key of its own for random numbers.
 using KeySource = std::shared_ptr<std::atomic<uint64_t>>;
 
+// Its inputs, implicit ones included.
+std::vector<ValueId> values_read(const Node& node);
+
 // A node with its operator.
 struct Member {
-  Member(const Graph& graph, const Node& node);
+  Member(const Graph& graph, const Node& node, bool owns_caches);
+
+  // The inputs that must be known while planning.
+  std::span<const size_t> host_indices() const;
 
   const Node* node;
   ops::Operator op;
   std::string label;
   KeySource keys;  // Null unless it draws random numbers.
+  const ops::CachePorts* caches = nullptr;  // Null unless they are passed by reference.
 };
 
 struct Segment {
   struct Input {
     ValueId value;
     bool steers_shapes;  // Its elements are part of the signature.
+    bool is_past = false;  // It is passed by reference.
   };
 
   std::vector<Member> members;
   std::vector<Input> inputs;
   std::vector<KeySource> keys;
+  std::vector<Member> cache_owners;
   std::vector<ValueId> outputs;
 
   // Lowers the nodes. `arguments` has one for each input, a constant if it steers shapes and else a
-  // placeholder, and then a placeholder for each key.
-  Arrays trace(const Graph& graph, const Arrays& arguments, Folder& folder) const;
+  // placeholder, then a placeholder for each key, and last one for the table of caches, if there are any.
+  Arrays trace(const Graph& graph, const Arrays& arguments, Folder& folder, Origins* origins) const;
 };
 
 }  // namespace ortmlx

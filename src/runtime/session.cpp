@@ -1,10 +1,13 @@
 #include "runtime/session.h"
 
+#include "backend/cpu/cpu_backend.h"
 #include "core/mlx_thread.h"
+#include "fused/cached_attention.h"
 #include "fused/repeat.h"
 #include "passes/passes.h"
 #include "runtime/devices.h"
 #include "tape/leaves.h"
+#include "tape/origins.h"
 
 namespace ortmlx {
 namespace {
@@ -17,18 +20,19 @@ void for_each_tape(Tape& tape, const std::function<void(Tape&)>& visit) {
   }
 }
 
-void optimise(Tape& tape, Folder& folder) {
+void optimise(Tape& tape, Folder& folder, const Options& options) {
   folder.fold(tape);
   passes::fuse_activations(tape);
   passes::fuse_norms(tape);
   passes::fuse_attention(tape);
   passes::fuse_epilogues(tape);
+  if (options.half_precision && passes::halve_precision(tape)) folder.fold(tape);
   passes::merge_projections(tape);
   folder.fold(tape);
 }
 
 // How many of each primitive a tape runs, leaves and views aside.
-std::string census(const Tape& tape) {
+std::vector<std::string> census(const Tape& tape) {
   std::map<std::string, int> counts;
   for (const array& node : tape.nodes()) {
     if (!node.inputs().empty() && !is_view(node)) ++counts[node.primitive().name()];
@@ -36,7 +40,18 @@ std::string census(const Tape& tape) {
   std::vector<std::string> entries;
   entries.reserve(counts.size());
   for (const auto& [name, count] : counts) entries.push_back(text(count, ' ', name));
-  return bracketed(entries);
+  return entries;
+}
+
+// Whether the host is done with a tape before a GPU could have answered. Weights stay where products are.
+bool is_light(const Tape& tape) {
+  constexpr size_t kMostElements = size_t{1} << 16U;
+  size_t elements = 0;
+  for (const array& node : tape.nodes()) {
+    if (fused::Repeat::of(node) != nullptr || is(node, fused::CachedAttention::kName)) return false;
+    if (!is_view(node)) elements += node.size();
+  }
+  return elements <= kMostElements;
 }
 
 }  // namespace
@@ -44,10 +59,12 @@ std::string census(const Tape& tape) {
 Session::Session(const Options& options, Log log)
     : options_(options),
       log_(std::move(log)),
+      timeline_(options.trace.empty() ? nullptr : &Timeline::open(options.trace)),
       backend_(open_backend(options)),
+      host_backend_(backend_->reads_gpu_memory() ? cpu::make_backend() : nullptr),
       plans_(*backend_, options.cache_limit_bytes) {}
 
-PlanPtr Session::plan_for(const void* owner, Arguments arguments, const Trace& trace) {
+PlanPtr Session::plan_for(const void* owner, Arguments arguments, bool feeds_host, const Trace& trace) {
   std::string signature;
   signature.reserve(128);
   const auto append = [&](const auto& value) { signature.append(reinterpret_cast<const char*>(&value), sizeof value); };
@@ -60,40 +77,46 @@ PlanPtr Session::plan_for(const void* owner, Arguments arguments, const Trace& t
   }
 
   PlanPtr plan = plans_.find(signature);
+  if (plan && timeline_ != nullptr) timeline_->add("cache", "plan found");
   if (plan) return plan;
   on_mlx_thread([&] {
     plan = plans_.find(signature);  // Another run may have made it meanwhile.
     if (plan) return;
-    plan = make_plan(arguments, trace);
+    plan = make_plan(arguments, feeds_host, trace);
     plans_.insert(std::move(signature), plan);
   });
   return plan;
 }
 
-PlanPtr Session::make_plan(Arguments arguments, const Trace& trace) {
+PlanPtr Session::make_plan(Arguments arguments, bool feeds_host, const Trace& trace) {
+  Span span(timeline_, "plan", "plan");
+  const auto origins = timeline_ == nullptr ? nullptr : std::make_unique<Origins>(*timeline_);
   Arrays traced;
   Arrays placeholders;
   for (const Argument& argument : arguments) {
-    const auto& [type, shape, bytes] = *argument.tensor;
+    const auto& [type, shape, bytes, on_device] = *argument.tensor;
     if (argument.steers_shapes) {
       traced.push_back(constant(std::make_shared<Weight>(type, shape, bytes.get())));
     } else {
       traced.push_back(placeholders.emplace_back(placeholder(shape, type)));
     }
   }
-  Tape tape(std::move(placeholders), trace(traced, folder_));
+  Tape tape(std::move(placeholders), trace(traced, folder_, origins.get()), origins.get());
   traced.clear();
 
   auto plan = std::make_shared<Plan>();
   for_each_tape(tape, [&](Tape& part) {
-    optimise(part, folder_);
-    if (log_) log_("plans " + census(part));
+    optimise(part, folder_, options_);
+    if (log_) log_("plans " + bracketed(census(part)));
     for (const array& node : part.nodes()) {
       if (WeightPtr weight = weight_of(node)) plan->constants.push_back(std::move(weight));
     }
   });
   for (const array& output : tape.outputs()) plan->outputs.push_back({type_of(output), output.shape(), nullptr});
-  plan->executable = backend_->prepare(std::move(tape));
+  Backend& backend = host_backend_ && feeds_host && is_light(tape) ? *host_backend_ : *backend_;
+  plan->reads_gpu_memory = backend.reads_gpu_memory();
+  if (timeline_ != nullptr) span.details = {{"operations", census(tape)}, {"on_gpu", int64_t{plan->reads_gpu_memory}}};
+  plan->executable = backend.prepare(std::move(tape));
   plan->own_bytes = plan->executable->own_bytes();
   for (const WeightPtr& weight : plan->constants) plan->own_bytes += weight.use_count() == 1 ? weight->size() : 0;
   return plan;

@@ -15,25 +15,30 @@ class Session {
     bool steers_shapes;  // It is traced as a constant, and its elements are part of the signature.
   };
   using Arguments = std::span<const Argument>;
-  using Trace = std::function<Arrays(const Arrays& arguments, Folder&)>;
+  using Trace = std::function<Arrays(const Arrays& arguments, Folder&, Origins*)>;
   using Log = std::function<void(const std::string&)>;
 
   // `log` is empty if nobody listens.
   Session(const Options& options, Log log);
 
   const Options& options() const { return options_; }
+  const Backend& backend() const { return *backend_; }
+  Timeline* timeline() const { return timeline_; }
 
-  bool unrolls_loops() const { return backend_->unrolls_loops(); }
+  // Finds or makes a plan. `owner` tells apart the things that are traced. A plan that `feeds_host` runs there
+  // if it is too small to be worth a trip to the GPU. Any thread may call it.
+  PlanPtr plan_for(const void* owner, Arguments arguments, bool feeds_host, const Trace& trace);
 
-  // Finds or makes a plan. `owner` tells apart the things that are traced. Any thread may call it.
-  PlanPtr plan_for(const void* owner, Arguments arguments, const Trace& trace);
+  // Frees the plans and the working memory that no run is using.
+  void release_memory() { plans_.clear(); }
 
  private:
-  PlanPtr make_plan(Arguments arguments, const Trace& trace);
+  PlanPtr make_plan(Arguments arguments, bool feeds_host, const Trace& trace);
 
   Options options_;
   Log log_;
-  std::unique_ptr<Backend> backend_;
+  Timeline* timeline_;
+  std::unique_ptr<Backend> backend_, host_backend_;
   PlanCache plans_;
   Folder folder_;
 };

@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "runtime/caches.h"
+
 namespace ortmlx {
 namespace {
 
@@ -10,27 +12,47 @@ std::vector<ValueId> present(std::vector<ValueId> values) {
   return values;
 }
 
-std::vector<ValueId> values_read(const Node& node) {
-  std::vector<ValueId> values = present(node.inputs);
-  values.insert(values.end(), node.implicit_inputs.begin(), node.implicit_inputs.end());
-  return values;
-}
-
 std::vector<ValueId> host_inputs_of(const Member& member) {
   std::vector<ValueId> values;
-  for (const size_t index : member.op.declaration->host_indices) {
+  for (const size_t index : member.host_indices()) {
     if (index < member.node->inputs.size()) values.push_back(member.node->inputs[index]);
   }
   return present(values);
 }
 
+// What the host reads in order to pass a node's caches by reference.
+std::array<ValueId, 2> lengths_of(const Node& node) {
+  const ops::CachePorts& ports = ops::declaration_for(node).cache_ports.value();
+  return {node.inputs.at(ports.last_rows), node.inputs.at(ports.total_length)};
+}
+
+// The nodes that compute those lengths.
+std::vector<bool> find_prelude(const Graph& graph, const std::vector<bool>& cache_owners) {
+  std::vector<bool> is_needed(graph.values.size());
+  std::vector<bool> prelude(graph.nodes.size());
+  for (size_t index = graph.nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    prelude[index] = std::ranges::any_of(node.outputs, [&](ValueId id) { return id != kAbsent && is_needed[id]; });
+    if (prelude[index]) {
+      for (const ValueId id : values_read(node)) is_needed[id] = true;
+    }
+    if (cache_owners[index]) {
+      for (const ValueId id : lengths_of(node)) is_needed[id] = true;
+    }
+  }
+  return prelude;
+}
+
 class Cutter {
  public:
-  explicit Cutter(const Graph& graph) : graph_(graph), origins_(graph.values.size()) {
+  Cutter(const Graph& graph, const std::vector<bool>& cache_owners) : graph_(graph), origins_(graph.values.size()) {
     for (size_t id = 0; id < origins_.size(); ++id) {
       if (graph.values[id].weight) origins_[id].source = Source::constants;
     }
-    for (const Node& node : graph.nodes) add(node);
+    // The lengths come from a mask that grows with every token, so they get the first stage to themselves.
+    const std::vector<bool> prelude = find_prelude(graph, cache_owners);
+    const bool has_prelude = std::ranges::count(prelude, true) > 0;
+    for (size_t i = 0; i < graph.nodes.size(); ++i) add(graph.nodes[i], cache_owners[i], has_prelude && !prelude[i] ? 1 : 0);
   }
 
   std::vector<Stage> stages() && {
@@ -53,6 +75,9 @@ class Cutter {
       Stage& stage = stages[index];
       fill_segment(index, pending[index], stage.segment);
       for (const Segment::Input& input : stage.segment.inputs) want(input.value, &stage);
+      for (const Member& owner : stage.segment.cache_owners) {
+        for (const ValueId length : lengths_of(*owner.node)) want(length, &stage);
+      }
       for (auto member = pending[index].end(); member != pending[index].begin();) {
         if (!members_[*--member].op.host_step) continue;
         stage.host_steps.push_back(members_[*member]);
@@ -75,10 +100,9 @@ class Cutter {
   };
 
   // A node goes into the earliest stage that has all it needs.
-  void add(const Node& node) {
-    const Member& member = members_.emplace_back(graph_, node);
+  void add(const Node& node, bool owns_caches, size_t stage) {
+    const Member& member = members_.emplace_back(graph_, node, owns_caches);
     const bool is_host_step = member.op.host_step != nullptr;
-    size_t stage = 0;
     Source source = is_host_step || member.keys ? Source::data : Source::constants;
     for (const ValueId input : values_read(node)) {
       const Origin& origin = origins_[input];
@@ -87,6 +111,9 @@ class Cutter {
           std::max(source, std::min(origin.source, member.op.declaration->reads_data ? Source::data : Source::shapes));
     }
     for (const ValueId input : host_inputs_of(member)) stage = std::max(stage, origins_[input].known);
+    if (owns_caches) {
+      for (const ValueId length : lengths_of(node)) stage = std::max(stage, origins_[length].on_host);
+    }
     const size_t next = is_host_step ? stage : stage + 1;
     for (const ValueId output : present(node.outputs)) {
       origins_[output] = {static_cast<int>(stage_of_.size()), source, stage, source == Source::data ? next : stage,
@@ -114,10 +141,14 @@ class Cutter {
       }
     }
     std::ranges::reverse(segment.members);
-    for (const ValueId input : inputs) segment.inputs.push_back({input, steering.contains(input)});
+    std::set<ValueId> pasts;
     for (const Member& member : segment.members) {
       if (member.keys) segment.keys.push_back(member.keys);
+      if (member.caches == nullptr) continue;
+      segment.cache_owners.push_back(member);
+      for (const size_t index : member.caches->pasts) pasts.insert(member.node->inputs[index]);
     }
+    for (const ValueId input : inputs) segment.inputs.push_back({input, steering.contains(input), pasts.contains(input)});
   }
 
   const Graph& graph_;
@@ -128,6 +159,8 @@ class Cutter {
 
 }  // namespace
 
-std::vector<Stage> cut_into_stages(const Graph& graph) { return Cutter(graph).stages(); }
+std::vector<Stage> cut_into_stages(const Graph& graph, bool passes_caches_by_reference) {
+  return Cutter(graph, passes_caches_by_reference ? find_cache_owners(graph) : std::vector<bool>(graph.nodes.size())).stages();
+}
 
 }  // namespace ortmlx

@@ -13,6 +13,6 @@ struct Stage {
 };
 
 // A new stage begins wherever a shape or a host step depends on computed data. Most models are one stage.
-std::vector<Stage> cut_into_stages(const Graph& graph);
+std::vector<Stage> cut_into_stages(const Graph& graph, bool passes_caches_by_reference);
 
 }  // namespace ortmlx

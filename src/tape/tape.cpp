@@ -1,10 +1,11 @@
 #include "tape/tape.h"
 
 #include "tape/leaves.h"
+#include "tape/origins.h"
 
 namespace ortmlx {
 
-Tape::Tape(Arrays inputs, Arrays outputs) : inputs_(std::move(inputs)), outputs_(std::move(outputs)) { sort(); }
+Tape::Tape(Arrays inputs, Arrays outputs, Origins* origins) : inputs_(std::move(inputs)), outputs_(std::move(outputs)), origins_(origins) { sort(); }
 
 int Tape::uses(const array& node) const {
   const auto found = uses_.find(node.id());
@@ -57,6 +58,7 @@ bool Tape::rewrite(const Rule& rule) {
   };
   const auto offer = [&](const array& node) {
     if (auto replacement = rule(node)) {
+      if (origins_ != nullptr) origins_->inherit(*replacement, node);
       uses_[replacement->id()] += uses(node);
       replacements.emplace(node.id(), std::move(*replacement));
     }

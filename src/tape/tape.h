@@ -8,13 +8,17 @@
 
 namespace ortmlx {
 
+class Origins;
+
 class Tape {
  public:
   // A replacement for a node, with the same shape and type, or nothing.
   using Rule = std::function<std::optional<array>(const array&)>;
 
   // `inputs` are the placeholders that `outputs` may depend on.
-  Tape(Arrays inputs, Arrays outputs);
+  Tape(Arrays inputs, Arrays outputs, Origins* origins = nullptr);
+
+  const Origins* origins() const { return origins_; }
 
   const Arrays& inputs() const { return inputs_; }
   const Arrays& outputs() const { return outputs_; }
@@ -34,6 +38,7 @@ class Tape {
  private:
   Arrays inputs_;
   Arrays outputs_;
+  Origins* origins_;
   Arrays nodes_;
   std::unordered_map<uintptr_t, int> uses_;
 };

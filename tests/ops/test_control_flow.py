@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import onnx.parser
 import pytest
@@ -127,3 +129,33 @@ def test_sequences_inside_a_partition_and_leaving_it(backend):
     )
     np.testing.assert_array_equal(rest, -feeds["x"].T[:3])
     np.testing.assert_array_equal(y, rest[1])
+
+
+COUNTED = """g (float[] x, float[] w, int64[] rows, int64 n) => (float[] y, float[] all) <bool yes = {1}> {
+  y, all = Loop(n, yes, x) <body = b (int64 i, bool c, float[] v) => (bool d, float[] next, float[] out) {
+    d = Identity(c)
+    row = Gather(rows, i)
+    bias = Gather(w, row)
+    product = MatMul(v, w)
+    sum = Add(product, bias)
+    next = Tanh(sum)
+    out = Neg(v)
+  }>
+}"""
+
+
+def counted_feeds(trips, rows=9):
+    return {"x": weight((2, 4)), "w": weight((4, 4)) / 2, "rows": np.arange(rows) % 4, "n": np.array(trips)}
+
+
+def test_a_counted_loop(backend):
+    agrees(COUNTED, backend, *map(counted_feeds, (1, 2, 9)))
+    with pytest.raises(Exception, match=r"Gather node 'row'.*index 9 "):
+        session(parsed(COUNTED), backend).run(None, counted_feeds(10))
+
+
+def test_a_counted_loop_is_one_plan_and_one_trip_to_the_device(tuned, tmp_path):
+    model, feeds = parsed(COUNTED), counted_feeds(100_000, 100_000)
+    results = session(model, tuned | {"trace": str(tmp_path / "t")}).run(None, feeds)
+    assert_close(results[1], cpu_session(model).run(None, feeds)[1], roundings=20)
+    assert len(json.loads((tmp_path / "t").read_text())) < 30

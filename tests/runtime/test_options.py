@@ -7,7 +7,7 @@ from harness import HAS_GPU, Graph, Random, check
 from onnxruntime_ep_mlx import EP_NAME
 
 MISTAKES = [
-    ({"devise": "cpu"}, "unknown option 'devise'; valid options: .*allow_tf32.*cache_limit_bytes, device, device_id"),
+    ({"devise": "cpu"}, "unknown option 'devise'; valid options: .*device, device_id.*allow_tf32"),
     ({"device": "tpu"}, r"'tpu'; valid values: \[auto, gpu, cpu\]"),
     ({"allow_tf32": "maybe"}, "'maybe'; valid values"),
     ({"cache_limit_bytes": "-1"}, "whole numbers"),

@@ -3,9 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 
-from harness import Graph, Random, assert_close, f32, f64, given, i64, session, weight
+from harness import RUNS, Graph, Random, assert_close, f32, f64, given, i64, session, weight
 
 
 @pytest.mark.parametrize("limit", [1, 2**30])
@@ -56,3 +57,27 @@ def test_one_buffer_as_input_and_output(backend):
     binding.bind_output(output, "cpu", 0, f32, x.shape, x.ctypes.data)
     ours.run_with_iobinding(binding)
     np.testing.assert_array_equal(x, expected)
+
+
+def test_an_overridden_initializer_is_seen(backend):
+    g = Graph()
+    model = g.model(g.MatMul(Random((2, 3)), weight((3, 4))))
+    model.graph.input.append(onnx.helper.make_tensor_value_info("v1", onnx.TensorProto.FLOAT, (3, 4)))
+    ours, x = session(model, backend), g.feeds()["v0"]
+    for override in [{}, {"v1": weight((3, 4), low=0)}] * RUNS:
+        assert_close(ours.run(None, {"v0": x} | override)[0], x @ override.get("v1", weight((3, 4))), roundings=4)
+
+
+def test_inputs_and_earlier_outputs_stay_as_they_were(backend):
+    g = Graph()
+    x = g.value(Random((8, 8)))
+    ours = session(g.model(g.Identity(x), g.ScatterND(x, [[0]], weight((1, 8))), g.Shape(x), g.Relu(x)), backend)
+    kept = []
+    for seed in range(RUNS):
+        feeds = g.feeds(seed)
+        outputs = ours.run(None, feeds)
+        np.testing.assert_array_equal(feeds["v0"], g.feeds(seed)["v0"])
+        np.testing.assert_array_equal(outputs[2], [8, 8])
+        outputs[2][:] = feeds["v0"][:] = 0
+        kept.append(outputs[0])
+    np.testing.assert_array_equal(kept, [g.feeds(seed)["v0"] for seed in range(RUNS)])

@@ -45,6 +45,10 @@ class CpuTarget final : public Target {
   Kernel kernel(const WindowJob& job) override { return job.is_planar ? make_planar_kernel(job) : make_kernel(job); }
   Kernel kernel(const AttentionJob& job) override { return make_kernel(job); }
 
+  void attend(Builder& builder, const CacheJob& job, std::vector<View> operands) override {
+    builder.emit(operands, make_kernel(job));
+  }
+
   bool has_product(const array&) const override { return true; }
   View product(Builder& builder, const array& node) override { return schedule_product(builder, node); }
   bool has_conv(const array& node) const override { return is_single_or_half(type_of(node)); }
@@ -73,12 +77,6 @@ class Arena {
   size_t capacity_ = 0;
 };
 
-bool overlap(const void* a, size_t a_size, const void* b, size_t b_size) {
-  const auto first = reinterpret_cast<uintptr_t>(a);
-  const auto second = reinterpret_cast<uintptr_t>(b);
-  return first < second + b_size && second < first + a_size;
-}
-
 void execute(const Schedule& schedule, const Invocation& invocation, Arena& arena) {
   mx::SmallVector<void*> bases{nullptr, arena.reserve(schedule.arena_bytes)};
   std::vector<Bytes> copies;
@@ -96,7 +94,7 @@ void execute(const Schedule& schedule, const Invocation& invocation, Arena& aren
   bases.insert(bases.end(), invocation.outputs.begin(), invocation.outputs.end());
 
   Fault fault;
-  const Frame frame{invocation.threads, &fault};
+  const Frame frame{invocation.threads, &fault, invocation.timeline};
   for (const Step& step : schedule.steps) step.run({bases.data(), bases.size()}, frame);
   schedule.throw_if_failed(fault);
 }

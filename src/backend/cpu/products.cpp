@@ -2,6 +2,7 @@
 
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/steps/primitives.h"
+#include "fused/quantized.h"
 
 namespace ortmlx::cpu {
 namespace {
@@ -10,8 +11,8 @@ using namespace steps;
 
 // Packs `factor` [batch..., depth..., columns] into panels, as MatrixJob describes. Half-precision weights
 // stay in half precision. The result is [batch..., elements of one packed matrix].
-View pack(Builder& builder, const View& factor, int batch_rank) {
-  const auto [lanes, panel] = panel_shape();
+View pack(Builder& builder, const View& factor, int batch_rank, PanelShape panels = panel_shape(), bool widens = false) {
+  const auto [lanes, panel] = panels;
   View source = factor;
   for (int axis = 0; axis < batch_rank; ++axis) source.shape[axis] = factor.compact().shape[axis];
   const int last = source.rank() - 1;
@@ -22,7 +23,7 @@ View pack(Builder& builder, const View& factor, int batch_rank) {
   Shape shape = batch;
   shape.push_back(to_shape(std::array{depth})[0]);
   shape.push_back(round_up(columns, lanes));
-  const View whole = View::dense(-1, builder.is_constant(source) ? source.type : Type::f32, shape);
+  const View whole = View::dense(-1, builder.is_constant(source) && !widens ? source.type : Type::f32, shape);
 
   std::vector<Builder::Piece> pieces;
   const int full = columns / panel * panel;
@@ -86,6 +87,27 @@ View schedule_exact_product(Builder& builder, const array& node) {
   return builder.dense(result, type_of(node));
 }
 
+View schedule_quantized_product(Builder& builder, const array& node) {
+  const fused::Epilogue& epilogue = fused::as<fused::Product>(node)->epilogue;
+  const Arrays& inputs = node.inputs();
+  const fused::Dequantize& spec = *fused::as<fused::Dequantize>(inputs[1]);
+  const Arrays& parts = inputs[1].inputs();
+  const int width = QuantizedJob::kPanelVectors * panel_shape().lanes;
+  const auto in_panels = [&](const View& rows) { return pack(builder, rows.permuted({1, 0}), 0, {width, width}, /*widens=*/true); };
+  const View left = builder.with_contiguous_rows(builder.view(inputs[0]), Type::f32);
+  const QuantizedJob job{make_loop<1>(left.shape, axis_range(0, left.rank() - 1), {left.strides}),
+                         node.shape(-1), spec.depth, spec.bits, spec.block, parts[1].shape(1), spec.allows_bytes,
+                         static_cast<float>(epilogue.alpha), epilogue.activation};
+  View result = builder.allocate(Type::f32, node.shape());
+  builder.emit({result, left, in_panels(in_fours(builder, builder.view(parts[0]), 1)),
+                builder.dense(builder.view(epilogue.bias(inputs)), Type::f32),
+                builder.dense(builder.view(epilogue.residual(inputs)), Type::f32), in_panels(builder.view(parts[1])),
+                parts.size() > 2 ? in_panels(builder.view(parts[2])) : View{},
+                builder.allocate(Type::f32, to_shape(std::array{job.rows.count, job.prepared_length()}))},
+               make_kernel(job));
+  return result;
+}
+
 // The input with its zero padding written out, channels last.
 View padded_input(Builder& builder, const array& input, const fused::Window& window) {
   const Axes order = channels_last(rank_of(input));
@@ -104,6 +126,7 @@ View padded_input(Builder& builder, const array& input, const fused::Window& win
 }  // namespace
 
 View schedule_product(Builder& builder, const array& node) {
+  if (is(node.inputs()[1], fused::Dequantize::kName)) return schedule_quantized_product(builder, node);
   const bool of_bytes = is(node, fused::ByteProduct::kName);
   if (!of_bytes && !is_single_or_half(type_of(node))) return schedule_exact_product(builder, node);
   const fused::Epilogue epilogue = of_bytes ? fused::Epilogue{} : fused::as<fused::Product>(node)->epilogue;

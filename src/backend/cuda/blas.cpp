@@ -38,7 +38,7 @@ class Problem {
       : job_(job),
         library_(library(gpu.id)),
         compute_(is_double()                               ? CUBLAS_COMPUTE_64F
-                 : job.type == Type::f32 && gpu.allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                 : job.type == Type::f32 && gpu.settings.allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                            : CUBLAS_COMPUTE_32F),
         result_(matrix(0, job.columns, job.rows, job.result_stride)),
         left_(matrix(1, job.depth, job.rows, job.left_stride)),
@@ -119,6 +119,8 @@ class Problem {
 };
 
 }  // namespace
+
+size_t blas_version() { return cublasLtGetVersion(); }
 
 std::vector<Launcher> blas_launchers(const Gpu& gpu, const MatrixJob& job, const steps::Operands& operands, int most) {
   const auto& batch = job.batch;

@@ -22,9 +22,8 @@ constexpr size_t kSmallestChunk = size_t{256} << 10U;
 // Pinned memory is scarce, so the driver stages anything larger.
 constexpr size_t kLargestStaged = size_t{256} << 20U;
 
-bool is_staged(const Layout& layout) { return layout.outputs.end <= kLargestStaged; }
 bool goes_by_kernel(const Layout& layout, const Layout::Side& side) {
-  return is_staged(layout) && side.size() <= kLargestForKernel;
+  return layout.is_staged && side.size() <= kLargestForKernel;
 }
 
 struct Range {
@@ -96,10 +95,11 @@ Layout::Side::Side(const std::vector<size_t>& tensor_sizes, size_t first_offset)
   }
 }
 
-Layout::Layout(const steps::Schedule& schedule)
+Layout::Layout(const steps::Schedule& schedule, bool has_device_tensors)
     : inputs(schedule.input_bytes, 0),
       outputs(schedule.output_bytes, inputs.end),
-      size(outputs.end + schedule.arena_bytes) {}
+      size(outputs.end + schedule.arena_bytes),
+ is_staged(!has_device_tensors && outputs.end <= kLargestStaged) {}
 
 Context::Context(const Gpu& gpu) : gpu_(gpu) {
   for (Event& event : arrivals_) event = make_event(cudaEventDisableTiming);
@@ -115,7 +115,7 @@ void Context::reserve(const Layout& layout) {
     device_ = allocate_on_device(Queue::kWorkspaceBytes + size);
     device_size_ = size;
   }
-  if (is_staged(layout) && layout.outputs.end > staging_size_) {
+  if (layout.is_staged && layout.outputs.end > staging_size_) {
     version_ = new_version();
     staging_.reset();
     staging_size_ = 0;
@@ -135,8 +135,12 @@ std::vector<void*> Context::bases(const Layout& layout) const {
 
 void Context::send(const Layout& layout, const Invocation& invocation) {
   const Layout::Side& side = layout.inputs;
+  const auto is_on_device = [](const Cache& cache) { return cache.past_on_device || cache.present_on_device; };
+  if (invocation.has_device_tensors || std::ranges::any_of(invocation.caches, is_on_device)) await_default_stream();
+  const Cache* table = invocation.caches.empty() ? nullptr : mirror_.send(invocation.caches, invocation.threads);
   const auto source = [&](size_t i, size_t offset) {
-    return static_cast<const std::byte*>(invocation.inputs[i]) + offset;
+    const bool is_table = table != nullptr && i + 1 == invocation.inputs.size();
+    return static_cast<const std::byte*>(is_table ? table : invocation.inputs[i]) + offset;
   };
   const auto stage = [&](Range range) {
     for_each_part(side, range, [&](size_t i, size_t offset, Range part) {
@@ -144,12 +148,12 @@ void Context::send(const Layout& layout, const Invocation& invocation) {
     });
   };
   const auto upload = [&](Range range, const void* from) {
-    return cudaMemcpyAsync(on_device(range.begin), from, range.size(), cudaMemcpyHostToDevice, stream_.get());
+    return cudaMemcpyAsync(on_device(range.begin), from, range.size(), cudaMemcpyDefault, stream_.get());
   };
   *fault() = {};
   if (goes_by_kernel(layout, side)) {
     stage({side.begin, side.end});
-  } else if (is_staged(layout)) {
+  } else if (layout.is_staged) {
     const Chunks chunks(side, kMaxChunks);
     in_parallel(invocation.threads, gpu_, chunks.count(), [&](size_t i) {
       stage(chunks[i]);
@@ -179,12 +183,12 @@ void Context::receive(const Layout& layout, const Invocation& invocation) {
     });
   };
   const auto download = [&](void* to, Range range) {
-    check(cudaMemcpyAsync(to, on_device(range.begin), range.size(), cudaMemcpyDeviceToHost, stream_.get()));
+    check(cudaMemcpyAsync(to, on_device(range.begin), range.size(), cudaMemcpyDefault, stream_.get()));
   };
   if (goes_by_kernel(layout, side)) {
     check(cudaStreamSynchronize(stream_.get()));
     unstage({side.begin, side.end});
-  } else if (is_staged(layout)) {
+  } else if (layout.is_staged) {
     const Chunks chunks(side, kMaxChunks);
     for (size_t i = 0; i < chunks.count(); ++i) {
       download(staging_.get() + chunks[i].begin, chunks[i]);
@@ -204,6 +208,7 @@ void Context::receive(const Layout& layout, const Invocation& invocation) {
                   [&](size_t i, size_t offset, Range part) { download(target(i, offset), part); });
     check(cudaStreamSynchronize(stream_.get()));
   }
+  mirror_.receive(invocation.caches, invocation.threads);
 }
 
 }  // namespace ortmlx::cuda

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backend/backend.h"
+#include "backend/cuda/cache_mirror.h"
 #include "backend/cuda/queue.h"
 #include "backend/steps/schedule.h"
 
@@ -20,10 +21,11 @@ struct Layout {
     size_t size() const { return end - begin; }
   };
 
-  explicit Layout(const steps::Schedule& schedule);
+  Layout(const steps::Schedule& schedule, bool has_device_tensors);
 
   Side inputs, outputs;
   size_t size;
+  bool is_staged;  // Otherwise the driver copies each tensor from wherever it is.
 };
 
 // The GPU must be current whenever a context is made or used.
@@ -31,7 +33,7 @@ class Context {
  public:
   explicit Context(const Gpu& gpu);
 
-  size_t capacity() const { return device_size_; }
+  size_t capacity() const { return device_size_ + mirror_.capacity(); }
 
   // Changes whenever the memory moves, and is never shared with another context.
   uint64_t version() const { return version_; }
@@ -59,6 +61,7 @@ class Context {
   Stream stream_ = make_stream();
   std::array<Event, kMaxChunks> arrivals_;
   PinnedMemory fault_ = allocate_pinned(sizeof(steps::Fault));
+  CacheMirror mirror_;
   PinnedMemory staging_;
   std::shared_ptr<std::byte> device_;
   size_t staging_size_ = 0, device_size_ = 0;

@@ -7,6 +7,7 @@
 #include "backend/cuda/mlx_steps.h"
 #include "backend/cuda/module.h"
 #include "backend/cuda/products.h"
+#include "backend/cuda/range.h"
 #include "fused/product.h"
 
 namespace ortmlx::cuda {
@@ -53,12 +54,27 @@ class CudaTarget final : public Target {
 
   Kernel kernel(const ElementwiseJob& job) override { return make_kernel(job); }
   Kernel kernel(const GatherJob& job) override { return make_kernel(job); }
-  Kernel kernel(const ScatterJob& job) override { return make_kernel(job); }
+  Kernel kernel(const ScatterJob& job) override { return make_kernel(job, gpu_.settings.deterministic); }
   Kernel kernel(const ScanJob& job) override { return make_kernel(job); }
   Kernel kernel(const ReduceJob& job) override { return make_kernel(job); }
   Kernel kernel(const RowJob& job) override { return make_kernel(job); }
   Kernel kernel(const WindowJob& job) override { return make_kernel(job); }
   Kernel kernel(const AttentionJob& job) override { return make_kernel(gpu_, job); }
+
+  void attend(Builder& builder, const CacheJob& job, std::vector<View> operands) override {
+    const int splits = cache_splits(gpu_, job);
+    const bool has_sinks = static_cast<bool>(operands[CacheJob::kSinks]);
+    if (splits > 1) operands.push_back(builder.allocate(Type::f32, {job.batch * job.queries * job.heads, 1 + splits * (job.size + 2)}));
+    builder.emit(operands, make_kernel(gpu_, job, has_sinks));
+  }
+
+  Kernel observed(Kernel kernel, const std::string& name) const override {
+    return [=](const Operands& operands, const steps::Frame& frame) {
+      const ProfilerRange range(frame.timeline, name.c_str());
+      kernel(operands, frame);
+      if (frame.timeline != nullptr) check(cudaStreamSynchronize(Frame::of(frame).queue.stream()));
+    };
+  }
 
   bool has_product(const array& node) const override {
     return is_float(type_of(node)) || is(node, fused::ByteProduct::kName);
@@ -80,22 +96,34 @@ class CudaTarget final : public Target {
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(const GpuSettings& settings) : gpu_(settings.device_id, settings.allow_tf32) {}
+  explicit CudaBackend(const GpuSettings& settings) : gpu_(settings) {}
 
   std::unique_ptr<Executable> prepare(Tape tape) override {
     const CurrentDevice device(gpu_.id);
     CudaTarget target(gpu_);
     Schedule steps = schedule(std::move(tape), target);
-    const bool is_recordable = !target.uses_host() && steps.nested_calls <= kMostRecordedLoopCalls;
+    const bool is_recordable = gpu_.settings.replays && !target.uses_host() && steps.nested_calls <= kMostRecordedLoopCalls;
     return std::make_unique<CudaExecutable>(std::move(steps), is_recordable, gpu_, contexts_);
   }
 
+  bool reads_gpu_memory() const override { return true; }
+  int runs_until_warm() const override { return CudaExecutable::kTuningRun + 1; }
   void trim(size_t context_bytes) override { contexts_.trim(context_bytes); }
 
  private:
   Gpu gpu_;
   ContextPool<Context> contexts_;
 };
+
+void copy_for_caller(void* to, const void* from, size_t size) {
+  if (size == 0) return;
+  std::array<cudaPointerAttributes, 2> ends{};
+  check(cudaPointerGetAttributes(&ends[0], from));
+  check(cudaPointerGetAttributes(&ends[1], to));
+  const CurrentDevice device(std::max(ends[ends[0].type == cudaMemoryTypeDevice ? 0 : 1].device, 0));
+  await_default_stream();
+  copy_now(to, from, size);
+}
 
 std::string diagnose(int device_id) {
   int count = 0;
@@ -121,4 +149,4 @@ std::string diagnose(int device_id) {
 extern "C" const ortmlx::cuda::Module ortmlx_cuda_module{
     ortmlx::cuda::diagnose, [](const ortmlx::GpuSettings& settings) -> std::unique_ptr<ortmlx::Backend> {
       return std::make_unique<ortmlx::cuda::CudaBackend>(settings);
-    }};
+    }, ortmlx::cuda::allocate_for_caller, ortmlx::cuda::release_for_caller, ortmlx::cuda::copy_for_caller};

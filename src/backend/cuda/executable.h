@@ -11,12 +11,16 @@ namespace ortmlx::cuda {
 
 class CudaExecutable final : public Executable {
  public:
+  // Recording costs about as much as two runs, and tuning as much as hundreds.
+  static constexpr int kRecordingRun = 3;
+  static constexpr int kTuningRun = 32;
+
   // A schedule with steps on the host is not `recordable`.
   CudaExecutable(steps::Schedule schedule, bool recordable, const Gpu& gpu, ContextPool<Context>& contexts);
 
   void run(const Invocation& invocation) const override;
   size_t own_bytes() const override;
-  size_t context_bytes() const override { return layout_.size; }
+  size_t context_bytes() const override { return layouts_[0].size; }
 
  private:
   struct Recording {
@@ -25,11 +29,12 @@ class CudaExecutable final : public Executable {
     bool is_tuned = false;
   };
 
-  void enqueue(const Context& context, Queue& queue, const Threads& threads, bool tunes) const;
-  void launch(const Context& context, const Threads& threads) const;
+  void enqueue(const Context& context, Queue& queue, const Invocation& invocation, bool tunes) const;
+  void launch(const Context& context, const Invocation& invocation) const;
+  const Layout& layout_for(const Invocation& invocation) const { return layouts_[invocation.has_device_tensors ? 1 : 0]; }
 
   steps::Schedule schedule_;
-  Layout layout_;
+  std::array<Layout, 2> layouts_;
   bool recordable_;
   const Gpu& gpu_;
   ContextPool<Context>& contexts_;
@@ -37,7 +42,7 @@ class CudaExecutable final : public Executable {
   mutable std::atomic<bool> is_tuned_ = false;
   // The mutex guards the map. An entry belongs to whoever holds its context.
   mutable std::mutex mutex_;
-  mutable std::unordered_map<const Context*, Recording> recordings_;
+  mutable std::map<std::pair<const Context*, bool>, Recording> recordings_;
 };
 
 }  // namespace ortmlx::cuda

@@ -2,6 +2,10 @@
 
 #include <cuda.h>
 
+#include <array>
+#include <map>
+#include <mutex>
+
 namespace ortmlx::cuda {
 namespace {
 
@@ -9,6 +13,38 @@ int attribute(cudaDeviceAttr which, int id) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, which, id));
   return value;
+}
+
+std::string name_of_gpu(int id) {
+  static const auto get_name = reinterpret_cast<decltype(&cuDeviceGetName)>(driver_function("cuDeviceGetName"));
+  std::array<char, 256> name{};
+  get_name(name.data(), name.size() - 1, id);
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver));
+  return text(name.data(), ' ', driver);
+}
+
+void check_allocation(cudaError_t error, int id, size_t size) {
+  if (error != cudaErrorMemoryAllocation) return check(error);
+  cudaGetLastError();
+  throw OutOfMemory(text("GPU ", id, " is out of memory: ", size, " more bytes were needed"));
+}
+
+cudaMemPool_t pool_for_caller(int id) {
+  static std::mutex mutex;
+  static auto& pools = *std::make_unique<std::map<int, cudaMemPool_t>>().release();
+  const std::lock_guard lock(mutex);
+  cudaMemPool_t& pool = pools[id];
+  if (pool == nullptr) {
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = id;
+    check(cudaMemPoolCreate(&pool, &properties));
+    uint64_t kept = uint64_t{256} << 20U;
+    check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept));
+  }
+  return pool;
 }
 
 // The runtime cannot tell "device 0" from "no device yet", and selecting device 0 would open a context on it.
@@ -61,18 +97,27 @@ std::shared_ptr<std::byte> allocate_on_device(size_t size) {
   int id = 0;
   check(cudaGetDevice(&id));
   void* memory = nullptr;
-  const cudaError_t error = cudaMallocAsync(&memory, std::max<size_t>(size, 1), cudaStreamPerThread);
-  if (error == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    fail("GPU ", id, " is out of memory: ", size, " more bytes were needed");
-  }
-  check(error);
+  check_allocation(cudaMallocAsync(&memory, std::max<size_t>(size, 1), cudaStreamPerThread), id, size);
   check(cudaStreamSynchronize(cudaStreamPerThread));
   return {static_cast<std::byte*>(memory), [id](std::byte* released) {
             const CurrentDevice device(id);
             cudaFreeAsync(released, cudaStreamPerThread);
             cudaStreamSynchronize(cudaStreamPerThread);
           }};
+}
+
+void* allocate_for_caller(int id, size_t size) {
+  const CurrentDevice device(id);
+  void* memory = nullptr;
+  check_allocation(cudaMallocFromPoolAsync(&memory, std::max<size_t>(size, 1), pool_for_caller(id), cudaStreamLegacy), id, size);
+  await_default_stream();
+  return memory;
+}
+
+void release_for_caller(int id, void* memory) {
+  const CurrentDevice device(id);
+  cudaFreeAsync(memory, cudaStreamLegacy);
+  cudaStreamSynchronize(cudaStreamLegacy);
 }
 
 void copy_now(void* to, const void* from, size_t size) {
@@ -90,9 +135,10 @@ CurrentDevice::~CurrentDevice() {
   if (previous_ >= 0) cudaSetDevice(previous_);
 }
 
-Gpu::Gpu(int id, bool allow_tf32)
-    : id(id),
-      allow_tf32(allow_tf32),
+Gpu::Gpu(const GpuSettings& settings)
+    : id(settings.device_id),
+      settings(settings),
+      name(name_of_gpu(id)),
       generation(attribute(cudaDevAttrComputeCapabilityMajor, id)),
       multiprocessors(attribute(cudaDevAttrMultiProcessorCount, id)),
       shared_bytes(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, id)) {}

@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "backend/gpu_settings.h"
 #include "core/error.h"
 
 namespace ortmlx::cuda {
@@ -12,6 +13,7 @@ namespace ortmlx::cuda {
 inline void check(cudaError_t error) {
   if (error == cudaSuccess) return;
   cudaGetLastError();  // Or it would be reported again by the next call.
+  if (error == cudaErrorMemoryAllocation) throw OutOfMemory("CUDA: out of memory");
   fail("CUDA: ", cudaGetErrorString(error));
 }
 
@@ -42,6 +44,13 @@ PinnedMemory allocate_pinned(size_t size);
 // On the current device. Nothing in flight may use it when the last owner lets go.
 std::shared_ptr<std::byte> allocate_on_device(size_t size);
 
+// For the caller's tensors, from a pool that keeps some freed memory at hand.
+void* allocate_for_caller(int id, size_t size);
+void release_for_caller(int id, void* memory);
+
+// Waits for the caller's work on the default stream, where torch puts it.
+inline void await_default_stream() { check(cudaStreamSynchronize(cudaStreamLegacy)); }
+
 // Copies in any direction, and waits.
 void copy_now(void* to, const void* from, size_t size);
 
@@ -59,10 +68,11 @@ class CurrentDevice {
 
 // What kernels are fitted to.
 struct Gpu {
-  Gpu(int id, bool allow_tf32);
+  explicit Gpu(const GpuSettings& settings);
 
   int id;
-  bool allow_tf32;
+  GpuSettings settings;
+  std::string name;  // With the version of its driver.
   int generation;  // The major compute capability.
   int multiprocessors;
   int shared_bytes;  // The most that a block may have.

@@ -56,7 +56,7 @@ void encode(Arrays& outputs, MlxGraph& result) {
 MlxGraph record_primitive(const Gpu& gpu, const array& node) {
   const mx::Device device(mx::Device::gpu, gpu.id);
   const DefaultDevice scope(device);
-  const auto settings = plain::mlx_settings(gpu.allow_tf32);
+  const auto settings = plain::mlx_settings(gpu.settings.allow_tf32);
   const mx::Stream stream = mx::default_stream(device);
   // MLX runs what it has encoded once, and zeros are valid for every operand, indices included.
   Arrays inputs;

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/tuning.h"
 #include "backend/steps/primitives.h"
+#include "fused/quantized.h"
 
 namespace ortmlx::cuda {
 namespace {
@@ -62,6 +63,37 @@ View unfolded(Builder& builder, const View& x, WindowShape& window, int groups) 
   return result;
 }
 
+struct QuantizedProduct {
+  QuantizedJob job;
+  std::vector<View> operands;
+
+  // The weights as [columns, depth].
+  View unpacked(Builder& builder) const {
+    const View weights = builder.allocate(job.type, {job.columns, job.blocks << job.block_shift});
+    builder.emit({weights, {}, operands[QuantizedJob::kCodes], {}, {}, operands[QuantizedJob::kScales], operands[QuantizedJob::kZeros]},
+                 make_unpacking_kernel(job));
+    return weights.narrowed(1, 0, job.depth);
+  }
+};
+
+// `operands` are those of a MatrixJob, but for the right factor.
+QuantizedProduct quantized_product(Builder& builder, const array& node, std::vector<View> operands) {
+  const fused::Epilogue& epilogue = fused::as<fused::Product>(node)->epilogue;
+  const fused::Dequantize& spec = *fused::as<fused::Dequantize>(node.inputs()[1]);
+  const Arrays& parts = node.inputs()[1].inputs();
+  View codes = builder.dense(builder.view(parts[0]), Type::u8);
+  if (codes.offset % kVectorBytes != 0) builder.copy(codes = builder.allocate(Type::u8, codes.shape), builder.view(parts[0]));
+  operands[QuantizedJob::kCodes] = codes;
+  operands.push_back(builder.dense(builder.view(parts[1]), type_of(node)));
+  operands.push_back(parts.size() > 2 ? builder.dense(builder.view(parts[2]), type_of(node)) : View{});
+  const auto is_constant = [&](int operand) { return !operands[operand] || builder.is_constant(operands[operand]); };
+  const View& left = operands[QuantizedJob::kLeft];
+  return {{left.strides[0], left.shape[0], node.shape(-1), spec.depth, spec.bits, std::countr_zero<unsigned>(spec.block),
+           parts[1].shape(1), static_cast<float>(epilogue.alpha), type_of(node), epilogue.activation,
+           is_constant(QuantizedJob::kCodes) && is_constant(QuantizedJob::kScales) && is_constant(QuantizedJob::kZeros)},
+          std::move(operands)};
+}
+
 bool reads_each_pixel_alone(const WindowShape& window) {
   return std::ranges::all_of(std::array{0, 1, 2}, [&](int axis) {
     return window.kernel[axis] == 1 && window.strides[axis] == 1 && window.input[axis] == window.output[axis] &&
@@ -87,8 +119,20 @@ View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
   left = with_aligned_rows(builder, left);
   Axes transposed = axis_range(0, batch_rank + 2);
   std::swap(transposed[batch_rank], transposed[batch_rank + 1]);
-  const View right = with_aligned_rows(builder, builder.view(inputs[1]).permuted(transposed));
   View result = builder.allocate(type, node.shape());
+  std::vector<View> operands{result, left, {}, builder.dense(builder.view(epilogue.bias(inputs)), type),
+                             builder.dense(builder.view(epilogue.residual(inputs)), type)};
+  View& right = operands[2];
+  if (is(inputs[1], fused::Dequantize::kName)) {
+    const QuantizedProduct quantized = quantized_product(builder, node, operands);
+    if (Kernel kernel = make_kernel(quantized.job)) {
+      builder.emit(quantized.operands, std::move(kernel));
+      return result;
+    }
+    right = quantized.unpacked(builder);
+  } else {
+    right = with_aligned_rows(builder, builder.view(inputs[1]).permuted(transposed));
+  }
 
   MatrixJob job = job_with(epilogue, builder, right);
   job.batch = make_loop<4>(node.shape(), axis_range(0, batch_rank), {result.strides, left.strides, right.strides});
@@ -98,9 +142,7 @@ View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
   job.result_stride = job.columns;
   job.left_stride = left.strides[batch_rank];
   job.right_stride = right.strides[batch_rank];
-  builder.emit({result, left, right, builder.dense(builder.view(epilogue.bias(inputs)), type),
-                builder.dense(builder.view(epilogue.residual(inputs)), type)},
-               of_bytes ? make_byte_kernel(job) : make_kernel(gpu, job));
+  builder.emit(operands,               of_bytes ? make_byte_kernel(job) : make_kernel(gpu, job));
   return result;
 }
 

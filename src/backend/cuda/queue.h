@@ -28,6 +28,7 @@ class Queue {
   Queue(const Gpu& gpu, cudaStream_t stream, void* workspace) : gpu_(gpu), stream_(stream), workspace_(workspace) {}
 
   cudaStream_t stream() const { return stream_; }
+  bool is_recording() const { return graph_ != nullptr; }
   void* workspace() const { return workspace_; }
 
   // A graph of what `enqueue` puts in the queue that it is given.

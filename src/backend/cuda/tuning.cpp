@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "backend/cuda/blas.h"
+#include "backend/cuda/tuning_cache.h"
 
 namespace ortmlx::cuda {
 namespace {
@@ -29,7 +30,7 @@ std::string key_of(const Gpu& gpu, const MatrixJob& job, const Operands& operand
   const auto append = [&](const auto&... values) {
     (key.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
   };
-  append(gpu.id, gpu.allow_tf32, alignment_of(operands), job.batch.shape, job.batch.strides, job.result_stride,
+  append(gpu.id, gpu.settings.allow_tf32, alignment_of(operands), job.batch.shape, job.batch.strides, job.result_stride,
          job.left_stride, job.right_stride, job.alpha, job.rows, job.columns, job.depth, job.type, job.activation,
          job.has_bias, job.has_residual, job.right_is_constant, job.windowed, job.window);
   return key;
@@ -88,6 +89,7 @@ Launcher fastest(const Gpu& gpu, const MatrixJob& job, const Operands& operands,
       candidates.push_back(with_activation(job, launcher));
     }
   }
+  const auto time_all = [&] {
   const auto repeats = static_cast<int>(std::clamp(2e10 / multiplications(job), 2.0, 12.0));
   std::vector<float> times;
   times.reserve(candidates.size());
@@ -97,8 +99,11 @@ Launcher fastest(const Gpu& gpu, const MatrixJob& job, const Operands& operands,
   for (size_t i = 0; i < own.size(); ++i) {
     if (own[i].blocks > gpu.multiprocessors) times[i] += kCrowdingMilliseconds * static_cast<float>(repeats);
   }
-  const auto best = std::ranges::min_element(times) - times.begin();
-  return candidates[best];
+  return static_cast<size_t>(std::ranges::min_element(times) - times.begin());
+  };
+  std::string key = key_of(gpu, job, operands) + text(gpu.name, ' ', blas_version(), ' ', candidates.size());
+  for (const Tiling& tiling : own) key += text(' ', tiling.rows, 'x', tiling.columns, 'x', tiling.splits);
+  return candidates[remembered_choice(gpu.settings.tuning_cache, key, candidates.size(), time_all)];
 }
 
 class Product {

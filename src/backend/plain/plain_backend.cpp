@@ -17,8 +17,10 @@ constexpr size_t kBytesPerNode = 1024;
 
 class PlainExecutable final : public Executable {
  public:
-  PlainExecutable(const Tape& tape, mx::Device device, bool allow_tf32)
-      : tape_(with_check_results(tape)), device_(device), allow_tf32_(allow_tf32) {
+  PlainExecutable(const Tape& tape, mx::Device device, const GpuSettings& settings)
+      : tape_(with_check_results(tape)), device_(device), allow_tf32_(settings.allow_tf32),
+// On the CPU, compiling would need a C++ compiler at run time.
+compiles_(device == mx::Device::gpu && settings.replays && !settings.deterministic) {
     fused::expand(tape_, [](const array&) { return false; });
     // MLX's compiler writes captured scalars into kernels with seven digits, so constants are arguments.
     for (const array& node : tape_.nodes()) {
@@ -46,8 +48,7 @@ class PlainExecutable final : public Executable {
       for (size_t i = 0; i < invocation.inputs.size(); ++i) {
         arguments.push_back(to_array(invocation.inputs[i], tape_.inputs()[i].shape(), tape_.inputs()[i].dtype()));
       }
-      // On the CPU, compiling would need a C++ compiler at run time.
-      if (device_ == mx::Device::gpu && !compiled_ && ++runs_ > kRunsBeforeCompiling) {
+      if (compiles_ && !compiled_ && ++runs_ > kRunsBeforeCompiling) {
         compiled_ = mx::compile(std::function([this](const Arrays& leaves) { return replay(leaves); }));
       }
       Arrays results = compiled_ ? compiled_(arguments) : replay(arguments);
@@ -120,7 +121,7 @@ class PlainExecutable final : public Executable {
   std::vector<fused::Check> checks_;
   Tape tape_;
   mx::Device device_;
-  bool allow_tf32_;
+  bool allow_tf32_, compiles_;
   Arrays leaves_;
   Arrays weights_;
   // Touched only on the MLX thread.
@@ -130,24 +131,25 @@ class PlainExecutable final : public Executable {
 
 class PlainBackend final : public Backend {
  public:
-  PlainBackend(mx::Device device, bool allow_tf32) : device_(device), allow_tf32_(allow_tf32) {}
+  PlainBackend(mx::Device device, GpuSettings settings) : device_(device), settings_(std::move(settings)) {}
 
   std::unique_ptr<Executable> prepare(Tape tape) override {
     fused::unroll(tape);
-    return std::make_unique<PlainExecutable>(tape, device_, allow_tf32_);
+    return std::make_unique<PlainExecutable>(tape, device_, settings_);
   }
 
-  bool unrolls_loops() const override { return true; }
+  bool is_plain() const override { return true; }
+  int runs_until_warm() const override { return kRunsBeforeCompiling + 1; }
 
  private:
   mx::Device device_;
-  bool allow_tf32_;
+  GpuSettings settings_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(mx::Device device, bool allow_tf32) {
-  return std::make_unique<PlainBackend>(device, allow_tf32);
+std::unique_ptr<Backend> make_backend(mx::Device device, const GpuSettings& settings) {
+  return std::make_unique<PlainBackend>(device, settings);
 }
 
 }  // namespace ortmlx::plain

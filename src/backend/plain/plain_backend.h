@@ -5,6 +5,6 @@
 
 namespace ortmlx::plain {
 
-std::unique_ptr<Backend> make_backend(mx::Device device, bool allow_tf32);
+std::unique_ptr<Backend> make_backend(mx::Device device, const GpuSettings& settings);
 
 }  // namespace ortmlx::plain

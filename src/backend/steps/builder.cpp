@@ -1,5 +1,7 @@
 #include "backend/steps/builder.h"
 
+#include "tape/origins.h"
+
 #include <cstring>
 
 namespace ortmlx::steps {
@@ -44,6 +46,7 @@ ElementwiseJob copy_job(const View& to, const View& from) {
 Builder::Builder(const Tape& tape, Target& target, std::shared_ptr<Checks> checks) : tape_(tape), target_(target) {
   schedule_.checks = std::move(checks);
   views_.reserve(tape.nodes().size());
+  for (const array& output : tape.outputs()) outputs_.insert(output.id());
   for (const array& input : tape.inputs()) {
     const int base = Address::kFirstInput + static_cast<int>(schedule_.input_bytes.size());
     bind(input, View::dense(add_buffer(base, 0), type_of(input), input.shape()));
@@ -52,7 +55,7 @@ Builder::Builder(const Tape& tape, Target& target, std::shared_ptr<Checks> check
 }
 
 bool Builder::is_output(const array& node) const {
-  return std::ranges::any_of(tape_.outputs(), [&](const array& output) { return output.id() == node.id(); });
+  return outputs_.contains(node.id());
 }
 
 int Builder::add_buffer(int base, size_t arena_bytes, WeightPtr weight) {
@@ -174,6 +177,20 @@ void Builder::count_nested(const Schedule& body, int trips) {
   schedule_.nested_calls += body.calls() * trips;
 }
 
+void Builder::name_steps(const array& node, const Origins& origins) {
+  const std::vector<std::string> nodes = origins.names(node);
+  const std::string operation = node.primitive().name();
+  const std::string name = nodes.empty() ? operation : nodes.front();
+  for (; named_steps_ < schedule_.steps.size(); ++named_steps_) {
+    Kernel& kernel = schedule_.steps[named_steps_].kernel;
+    kernel = [=, inner = target_.observed(kernel, name)](const Operands& operands, const Frame& frame) {
+      Span span(frame.timeline, "step", name);
+      span.details = {{"operation", operation}, {"nodes", nodes}};
+      inner(operands, frame);
+    };
+  }
+}
+
 // Kernels write straight to the caller's memory where the layouts agree.
 void Builder::write_output(const array& output, int base) {
   const View& from = view(output);
@@ -192,6 +209,10 @@ Schedule Builder::finish() && {
     write_output(output,
                  Address::kFirstInput + static_cast<int>(tape_.inputs().size() + schedule_.output_bytes.size()));
     schedule_.output_bytes.push_back(output.nbytes());
+  }
+  // An input that is read only for its shape need not travel.
+  for (size_t i = 0; i < schedule_.input_bytes.size(); ++i) {
+    if (allocations_[i].first_step < 0) schedule_.input_bytes[i] = 0;
   }
   schedule_.arena_bytes = place(allocations_);
   for (size_t index = 0; index < buffers_.size(); ++index) {

@@ -1,6 +1,8 @@
 // Collects the buffers and steps of a schedule.
 #pragma once
 
+#include <unordered_set>
+
 #include "backend/steps/arena.h"
 #include "backend/steps/target.h"
 
@@ -57,6 +59,9 @@ class Builder {
   // Notes that a step runs another schedule.
   void count_nested(const Schedule& body, int trips);
 
+  // Puts the steps since the last call on the timeline, under the ONNX nodes that `node` stands for.
+  void name_steps(const array& node, const Origins& origins);
+
   Schedule finish() &&;
 
  private:
@@ -76,10 +81,12 @@ class Builder {
   const Tape& tape_;
   Target& target_;
   std::unordered_map<uintptr_t, View> views_;
+  std::unordered_set<uintptr_t> outputs_;
   std::vector<Buffer> buffers_;
   std::vector<Allocation> allocations_;         // One for each buffer.
   std::vector<std::vector<Operand>> operands_;  // One list for each step.
   Schedule schedule_;
+  size_t named_steps_ = 0;
 };
 
 // The job that copies and converts `from` to `to`.

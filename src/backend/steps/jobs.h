@@ -130,6 +130,17 @@ struct WindowJob {
   bool is_planar;  // Instead the tensors are [batch, channels, height, width], and the weights [channels, taps].
 };
 
+// Which of `keys` each query sees.
+struct Sight {
+  int past = -1;   // How many come before the first query's own. If negative, all are seen.
+  int window = 0;  // If not 0, only so many of the latest.
+
+  ORTMLX_ANYWHERE int last(int query, int keys) const { return past < 0 || past + query >= keys ? keys : past + query + 1; }
+  ORTMLX_ANYWHERE int first(int query, int keys) const {
+    return window > 0 && last(query, keys) > window ? last(query, keys) - window : 0;
+  }
+};
+
 // Operands: the result, Q, K, V, the mask. Rows are contiguous.
 struct AttentionJob {
   enum Operand : uint8_t { kResult, kQueries, kKeys, kValues, kMask, kOperands };
@@ -140,6 +151,7 @@ struct AttentionJob {
   Type type;
   float scale;
   bool zero_undefined_rows;
+  Sight sight;  // Only attention over caches limits it.
 };
 
 }  // namespace ortmlx::steps

@@ -19,6 +19,9 @@ Scheduler find_attention(const array& node, const Target& target);
 // Binds all outputs of a fused::Repeat.
 void schedule_repeat(Builder& builder, const array& node);
 
+// Binds all outputs of a fused::CachedAttention.
+void schedule_cached_attention(Builder& builder, const array& node);
+
 // Operand 1 is `data` with stride 0 wherever an index chooses; those after it are the indices.
 GatherJob gather_job(const std::vector<View>& operands, const View& data, const Axes& axes);
 View wide_indices(Builder& builder, const array& indices);

@@ -65,7 +65,7 @@ void schedule_repeat(Builder& builder, const array& node) {
     builder.copy(view(node.inputs()[i], slots[i], 0, is_scanned(i)), builder.view(node.inputs()[i]));
   }
   builder.emit({buffer}, [body, slots, trips = loop.trips](const Operands& operands, const Frame& frame) {
-    mx::SmallVector<void*, 32> bases(Address::kFirstInput + slots.size());
+    mx::SmallVector<void*, 32> bases(Address::kFirstInput + slots.size(), nullptr);
     bases[Address::kArena] = operands.at[0];
     for (int trip = 0; trip < trips; ++trip) {
       for (size_t i = 0; i < slots.size(); ++i) {

@@ -1,5 +1,7 @@
 #include "backend/steps/elementwise.h"
 #include "backend/steps/primitives.h"
+#include "fused/cached_attention.h"
+#include "fused/quantized.h"
 #include "fused/repeat.h"
 
 namespace ortmlx::steps {
@@ -18,6 +20,19 @@ Scheduler find_scheduler(const array& node, const Target& target) {
     return target.has_product(node) ? product : nullptr;
   if (is(node, fused::Conv::kName)) return target.has_conv(node) ? conv : nullptr;
   return find_attention(node, target);
+}
+
+// The quantised weights that something other than the right side of a product reads.
+std::unordered_set<uintptr_t> weights_to_unpack(const Tape& tape) {
+  std::unordered_set<uintptr_t> found;
+  const auto note = [&](const Arrays& operands, const array* exempt) {
+    for (const array& operand : operands) {
+      if (&operand != exempt && is(operand, fused::Dequantize::kName)) found.insert(operand.id());
+    }
+  };
+  for (const array& node : tape.nodes()) note(node.inputs(), is(node, fused::Product::kName) ? &node.inputs()[1] : nullptr);
+  note(tape.outputs(), nullptr);
+  return found;
 }
 
 void schedule_split(Builder& builder, const array& node) {
@@ -41,13 +56,15 @@ void schedule_with_mlx(Builder& builder, const array& node) {
 }  // namespace
 
 Schedule schedule(Tape tape, Target& target, std::shared_ptr<Checks> checks) {
+  const std::unordered_set<uintptr_t> unpacked = weights_to_unpack(tape);
   fused::expand(tape, [&](const array& node) {
+    if (is(node, fused::Dequantize::kName)) return !unpacked.contains(node.id());
     return ElementwiseGroups::accepts(node) || find_scheduler(node, target) != nullptr || target.has_dense_kernel(node);
   });
   const ElementwiseGroups groups(tape);
   Builder builder(tape, target, std::move(checks));
   for (const array& node : tape.nodes()) {
-    if (is(node, "Placeholder")) continue;
+    if (is(node, "Placeholder") || is(node, fused::Dequantize::kName)) continue;
     if (node.size() == 0 && node.siblings().empty()) {
       builder.bind(node, builder.allocate(type_of(node), node.shape()));
     } else if (groups.contains(node)) {
@@ -56,11 +73,14 @@ Schedule schedule(Tape tape, Target& target, std::shared_ptr<Checks> checks) {
       builder.bind(node, scheduler(builder, node));
     } else if (is(node, fused::Repeat::kName)) {
       schedule_repeat(builder, node);
+    } else if (is(node, fused::CachedAttention::kName)) {
+      schedule_cached_attention(builder, node);
     } else if (is(node, "Split")) {
       schedule_split(builder, node);
     } else {
       schedule_with_mlx(builder, node);
     }
+    if (tape.origins() != nullptr) builder.name_steps(node, *tape.origins());
   }
   return std::move(builder).finish();
 }

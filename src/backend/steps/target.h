@@ -1,6 +1,7 @@
 // What a tuned back end supplies in order to have tapes scheduled for it.
 #pragma once
 
+#include "backend/steps/cache_job.h"
 #include "backend/steps/schedule.h"
 #include "backend/steps/view.h"
 #include "core/weight.h"
@@ -41,11 +42,18 @@ class Target {
   virtual Kernel kernel(const WindowJob& job) = 0;
   virtual Kernel kernel(const AttentionJob& job) = 0;
 
-  // Products and convolutions, whose layouts differ too much between devices to share a job.
+  // Emits the steps of a job, whose operands lack the scratch.
+  virtual void attend(Builder& builder, const CacheJob& job, std::vector<View> operands) = 0;
+
+  // Products and convolutions, whose layouts differ too much between devices to share a job. A right factor
+  // that is a fused::Dequantize has no view.
   virtual bool has_product(const array& node) const = 0;
   virtual View product(Builder& builder, const array& node) = 0;
   virtual bool has_conv(const array& node) const = 0;
   virtual View conv(Builder& builder, const array& node) = 0;
+
+  // A kernel that also returns only when its work is done, so that it can be timed.
+  virtual Kernel observed(Kernel kernel, const std::string& /*name*/) const { return kernel; }
 
   // Whether mlx_kernel() also knows this fused operation.
   virtual bool has_dense_kernel(const array& /*node*/) const { return false; }

@@ -35,24 +35,30 @@ class Worker {
   void run(int64_t head, int first_query) {
     if (head != head_) pack(head);
     const int queries = std::min(kQueryBlock, job_.queries - first_query);
+    const Sight& sight = job_.sight;
+    const int seen = std::min(job_.keys, round_up(sight.last(first_query + queries - 1, job_.keys), kPanel));
     Tile scoring{};
     scoring.alpha = job_.scale;
     scoring.residual_stride = job_.row_strides[Job::kMask];
     const float* mask = operands_.at[Job::kMask] == nullptr ? nullptr : row(Job::kMask, first_query);
     multiply_block(scoring, {row(Job::kQueries, first_query), job_.row_strides[Job::kQueries]}, keys_,
-                   {scores_, score_stride_}, mask, queries, job_.depth, job_.keys);
+                   {scores_, score_stride_}, mask, queries, job_.depth, job_.depth, seen);
 
     float sums[kQueryBlock];
     for (int i = 0; i < queries; ++i) {
       float* scores = scores_ + i * score_stride_;
-      sums[i] = exponentiate_row(scores, scores, job_.keys);
+      const int first = sight.first(first_query + i, job_.keys);
+      const int last = sight.last(first_query + i, job_.keys);
+      sums[i] = exponentiate_row(scores + first, scores + first, last - first);
+      std::fill_n(scores, first, 0.0F);
+      std::fill(scores + last, scores + seen, 0.0F);
       if (job_.zero_undefined_rows && std::isnan(sums[i])) {
         std::fill_n(scores, job_.keys, 0.0F);
         sums[i] = 1;
       }
     }
     multiply_block({}, {scores_, score_stride_}, values_,
-                   {row(Job::kResult, first_query), job_.row_strides[Job::kResult]}, nullptr, queries, job_.keys,
+                   {row(Job::kResult, first_query), job_.row_strides[Job::kResult]}, nullptr, queries, job_.keys, seen,
                    job_.width);
     for (int i = 0; i < queries; ++i) {
       float* result = row(Job::kResult, first_query + i);
@@ -88,13 +94,13 @@ class Worker {
   }
 
   static void multiply_block(Tile tile, Rows left, const float* packed, Rows result, const float* residual, int rows,
-                             int depth, int columns) {
+                             int packed_depth, int depth, int columns) {
     tile.runs = &kOneRun;
     tile.run_count = 1;
     tile.run_length = depth;
     tile.result_stride = result.stride;
     for (int column = 0; column < columns; column += kPanel) {
-      tile.panel = packed + int64_t{column} * depth;
+      tile.panel = packed + int64_t{column} * packed_depth;
       tile.prefetch = reinterpret_cast<uintptr_t>(tile.panel);
       tile.columns = std::min(kPanel, columns - column);
       for (int first = 0, height = 0; first < rows; first += height) {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "backend/steps/cache_job.h"
 #include "backend/steps/kernel.h"
 
 namespace ortmlx::cpu {
@@ -41,6 +42,22 @@ struct ExactProductJob {
   double alpha;
 };
 
+// A product with a fused::Dequantize. Its codes, as words, and its scales and zeros are cut into whole panels of
+// kPanelVectors vectors. All else is float32.
+struct QuantizedJob {
+  enum Operand : uint8_t { kResult, kLeft, kCodes, kBias, kResidual, kScales, kZeros, kPrepared };
+  static constexpr int kPanelVectors = 2;
+
+  steps::Loop<1> rows;
+  int columns, depth, bits, block, blocks;
+  bool of_bytes;
+  float alpha;
+  Activation activation;
+
+  // In floats: a row of the left factor, padded to whole blocks and perhaps rounded to bytes.
+  int64_t prepared_length() const { return int64_t{blocks} * (of_bytes ? block / 4 + 2 : block); }
+};
+
 // How many neighbouring results a reduction computes abreast.
 constexpr int kReducedColumns = 512;
 
@@ -53,7 +70,9 @@ steps::Kernel make_kernel(const steps::RowJob& job);
 steps::Kernel make_kernel(const steps::WindowJob& job);
 steps::Kernel make_planar_kernel(const steps::WindowJob& job);
 steps::Kernel make_kernel(const steps::AttentionJob& job);
+steps::Kernel make_kernel(const steps::CacheJob& job);
 steps::Kernel make_kernel(const MatrixJob& job);
+steps::Kernel make_kernel(const QuantizedJob& job);
 steps::Kernel make_kernel(const ExactProductJob& job);
 
 }  // namespace ortmlx::cpu

@@ -97,14 +97,14 @@ Kernel make_kernel(const ScanJob& job) {
   });
 }
 
-Kernel make_kernel(const ScatterJob& job) {
+Kernel make_kernel(const ScatterJob& job, bool in_order) {
   const int size = job.places.element_size;
   const auto kernel = job.combine != Opcode::load ? with_domain(job.type, []<class T>(T) { return &scatter<T, true>; })
                       : size == 1                 ? scatter<uint8_t, false>
                       : size == 2                 ? scatter<uint16_t, false>
                       : size == 4                 ? scatter<uint32_t, false>
                                                   : scatter<uint64_t, false>;
-  return bind_job(kernel, Grid::covering(job.places.loop.count, kThreads), job);
+  return bind_job(kernel, in_order ? Grid{1, 1} : Grid::covering(job.places.loop.count, kThreads), job);
 }
 
 }  // namespace ortmlx::cuda

@@ -12,7 +12,7 @@ constexpr int kWarpQueries = 16;
 
 // Heads are padded with zeros to kHead. Either the warps take different queries, or, where that would leave
 // most of the GPU idle, they take the same queries and `kKeyWarps` different shares of the keys.
-template <class T, int kHead, int kKeyWarps>
+template <class T, int kHead, int kKeyWarps, bool kIsCached = false>
 class Block {
  public:
   static constexpr int kQueries = kWarpQueries * kWarps / kKeyWarps;
@@ -29,16 +29,17 @@ class Block {
 
   ORTMLX_DEVICE void run() {
     await_inputs();
+    if constexpr (kIsCached) find_caches();
     copy_rows<kQueries>(0, Job::kQueries, first_query_, job_.queries, job_.depth);
-    copy_stage(0);
-    for (int first_key = 0; first_key < job_.keys; first_key += kStageKeys) {
+    copy_stage(begin());
+    for (int first_key = begin(); first_key < end(); first_key += kStageKeys) {
       copy_stage(first_key + kStageKeys);
       const int own_key = first_key + key_warp() * kWarpKeys;
       Pack<T, 2> mask[kWarpKeys / 4];
-      load_mask(mask, own_key);
+      if constexpr (!kIsCached) load_mask(mask, own_key);
       await_copy_groups<1>();
       __syncthreads();
-      if (own_key < job_.keys) attend(mask, own_key, keys_row(first_key) + key_warp() * kWarpKeys);
+      if (own_key < end()) attend(mask, own_key, keys_row(first_key) + key_warp() * kWarpKeys);
       __syncthreads();
     }
     finish();
@@ -55,7 +56,31 @@ class Block {
     return shared_address(shared_memory<T>()) + (row * kStride + column) * sizeof(T);
   }
 
+  ORTMLX_DEVICE void find_caches() {
+    const int last_row = operands_.get<int>(CacheJob::kLastRows)[at_.of[Job::kMask]];
+    const auto head = [&](int operand) {
+      const Cache& cache = *operands_.get<Cache>(operand);
+      return reinterpret_cast<T*>(cache.present) + at_.of[operand] * cache.present_capacity * job_.depth;
+    };
+    cached_keys_ = head(Job::kKeys);
+    cached_values_ = head(Job::kValues);
+    sight_ = {job_.sight.past < 0 ? -1 : rows_before(last_row, job_.queries), job_.sight.window};
+    cached_count_ = last_row + 1;
+  }
+
+  // The keys that some query of the block sees.
+  ORTMLX_DEVICE int begin() const { return kIsCached ? sight_.first(first_query_, cached_count_) / kStageKeys * kStageKeys : 0; }
+  ORTMLX_DEVICE int end() const { return kIsCached ? sight_.last(first_query_ + kQueries - 1, cached_count_) : job_.keys; }
+
+  ORTMLX_DEVICE bool sees(int upper, int key) const {
+    const int query = first_query_ + warp_query() + lane() / 4 + 8 * upper;
+    return key >= sight_.first(query, cached_count_) && key < sight_.last(query, cached_count_);
+  }
+
   ORTMLX_DEVICE T* row_of(Job::Operand operand, int index) const {
+    if (kIsCached && (operand == Job::kKeys || operand == Job::kValues)) {
+      return (operand == Job::kKeys ? cached_keys_ : cached_values_) + index * job_.row_strides[operand];
+    }
     return operands_.get<T>(operand) + at_.of[operand] + index * job_.row_strides[operand];
   }
 
@@ -72,9 +97,9 @@ class Block {
   }
 
   ORTMLX_DEVICE void copy_stage(int first_key) const {
-    if (first_key < job_.keys) {
-      copy_rows<kStageKeys>(keys_row(first_key), Job::kKeys, first_key, job_.keys, job_.depth);
-      copy_rows<kStageKeys>(keys_row(first_key) + kStageKeys, Job::kValues, first_key, job_.keys, job_.width);
+    if (first_key < end()) {
+      copy_rows<kStageKeys>(keys_row(first_key), Job::kKeys, first_key, end(), job_.depth);
+      copy_rows<kStageKeys>(keys_row(first_key) + kStageKeys, Job::kValues, first_key, end(), job_.width);
     }
     close_copy_group();
   }
@@ -125,8 +150,9 @@ class Block {
     const int remaining = job_.keys - own_key - lane() % 4 * 2;
 #pragma unroll
     for (int i = 0; i < kWarpKeys / 2; ++i) {
-      const float score = scores[i] * job_.scale + static_cast<float>(mask[i / 2].at[i % 2]);
-      scores[i] = i / 4 * 8 + i % 2 < remaining ? score : -INFINITY;
+      const float score = scores[i] * job_.scale + (kIsCached ? 0 : static_cast<float>(mask[i / 2].at[i % 2]));
+      const int key = i / 4 * 8 + i % 2;
+      scores[i] = (kIsCached ? sees(i / 2 % 2, own_key + lane() % 4 * 2 + key) : key < remaining) ? score : -INFINITY;
       peaks[i / 2 % 2] = fmaxf(peaks[i / 2 % 2], scores[i]);
     }
     float shifts[2];
@@ -208,6 +234,9 @@ class Block {
   const Operands& operands_;
   Offsets<Job::kOperands> at_;
   int first_query_;
+  T *cached_keys_, *cached_values_;
+  int cached_count_;
+  Sight sight_;
   float sums_[kHead / 2] = {};
   float peaks_[2] = {-INFINITY, -INFINITY};
   float totals_[2] = {};
@@ -242,6 +271,15 @@ Kernel for_type(const Gpu& gpu, const Job& job) {
 }
 
 }  // namespace
+
+Kernel make_cached_kernel(const Job& job) {
+  const auto bound = [&]<class T>(T) {
+    using Narrow = Block<T, 64, 1, true>;
+    using Wide = Block<T, kWidestHead, 1, true>;
+    return job.depth <= 64 ? bind_job(attend<Narrow>, grid_of<Narrow>(job), job) : bind_job(attend<Wide>, grid_of<Wide>(job), job);
+  };
+  return job.type == Type::f16 ? bound(half{}) : bound(bfloat16{});
+}
 
 Kernel make_kernel(const Gpu& gpu, const Job& job) {
   return job.type == Type::f16 ? for_type<half>(gpu, job) : for_type<bfloat16>(gpu, job);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cuda/queue.h"
+#include "backend/steps/cache_job.h"
 
 namespace ortmlx::cuda {
 
@@ -54,11 +55,25 @@ struct UnfoldJob {
   Type type;
 };
 
+// A product with a fused::Dequantize, whose parts are dense. Rows of the left factor are aligned for vectors.
+struct QuantizedJob {
+  enum Operand : uint8_t { kResult, kLeft, kCodes, kBias, kResidual, kScales, kZeros };
+
+  int64_t left_stride;
+  int rows, columns, depth, bits, block_shift, blocks;
+  float alpha;
+  Type type;
+  Activation activation;
+  bool right_is_constant;
+
+  ORTMLX_ANYWHERE int64_t row_bytes() const { return (int64_t{blocks} << block_shift) / 8 * bits; }
+};
+
 constexpr int kWidestHead = 128;
 
 steps::Kernel make_kernel(const steps::ElementwiseJob& job);
 steps::Kernel make_kernel(const steps::GatherJob& job);
-steps::Kernel make_kernel(const steps::ScatterJob& job);
+steps::Kernel make_kernel(const steps::ScatterJob& job, bool in_order);
 steps::Kernel make_kernel(const steps::ScanJob& job);
 steps::Kernel make_kernel(const steps::ReduceJob& job);
 steps::Kernel make_kernel(const steps::RowJob& job);
@@ -67,6 +82,19 @@ steps::Kernel make_kernel(const UnfoldJob& job);
 // For uint8 by int8, with an int32 result and no epilogue.
 steps::Kernel make_byte_kernel(const MatrixJob& job);
 steps::Kernel make_kernel(const Gpu& gpu, const steps::AttentionJob& job);
+
+// The same with the operands of a CacheJob, from which it reads the number and the addresses of the keys.
+steps::Kernel make_cached_kernel(const steps::AttentionJob& job);
+
+// How many blocks may share the keys of one query. If more than one, the job needs scratch.
+int cache_splits(const Gpu& gpu, const steps::CacheJob& job);
+steps::Kernel make_kernel(const Gpu& gpu, const steps::CacheJob& job, bool has_sinks);
+
+// Empty if there are so many rows that it is quicker to unpack the weights first.
+steps::Kernel make_kernel(const QuantizedJob& job);
+
+// The result is the weights, as [columns, whole blocks].
+steps::Kernel make_unpacking_kernel(const QuantizedJob& job);
 
 void activate_in_place(Queue& queue, void* data, int64_t count, Type type, Activation kind);
 

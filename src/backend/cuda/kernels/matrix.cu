@@ -271,7 +271,7 @@ FactorMap map_of(const Gpu& gpu, const MatrixJob& job, const Operands& operands,
 // The time of the busiest multiprocessor, from rates measured on Hopper.
 double estimated_cycles(const Gpu& gpu, const MatrixJob& job, const Tiling& tiling) {
   const double area = tiling.rows * tiling.columns;
-  const double products = job.type != Type::f32 ? area / 24 : area / (gpu.allow_tf32 ? 8 : 3);
+  const double products = job.type != Type::f32 ? area / 24 : area / (gpu.settings.allow_tf32 ? 8 : 3);
   const double step = std::max(products, (tiling.rows + tiling.columns) * kStageDepthBytes / 40.0);
   const double ending = 500 + area / 4 + (tiling.splits > 1 ? 1200 + 200 * tiling.splits : 0);
   const auto blocks = static_cast<double>(ceil_div<int64_t>(tiling.blocks, gpu.multiprocessors));
@@ -314,7 +314,7 @@ void multiply(const Gpu& gpu, const MatrixJob& job, const Tiling& tiling, const 
   plan.left.is_valid &= plan.right.is_valid;
   plan.splits = tiling.splits;
   plan.steps_per_split = ceil_div(step_count(job), tiling.splits);
-  plan.allow_tf32 = gpu.allow_tf32;
+  plan.allow_tf32 = gpu.settings.allow_tf32;
   const auto fits = [&](const Variant& each) { return each.rows == tiling.rows && each.columns == tiling.columns; };
   const Variant& shape = *std::ranges::find_if(variants(job.type), fits);
   queue.launch(shape.kernel, {tiling.blocks, shape.threads, shape.shared_bytes, tiling.splits}, plan, operands);

@@ -1,0 +1,244 @@
+// Appends to caches, and attends over them one query at a time. Lengths and addresses are read from memory, so
+// one recording serves every step of a conversation.
+#include "backend/cuda/kernels/device.cuh"
+
+namespace ortmlx::cuda {
+namespace {
+
+using Job = CacheJob;
+
+constexpr int kThreads = 256;
+constexpr int kKeysAtOnce = 4;
+constexpr int kFewestKeysPerBlock = 256;
+
+struct Plan {
+  Job job;
+  int splits;  // The most blocks that share the keys of one query.
+  int team;    // The threads that share one key.
+
+  ORTMLX_ANYWHERE int64_t units() const { return int64_t{job.batch} * job.queries * job.heads; }
+
+  // The scratch holds a count of finished blocks for each query, then each block's sums, peak and total.
+  ORTMLX_DEVICE float* part(const Operands& operands, int64_t unit, int split) const {
+    return operands.get<float>(Job::kScratch) + units() + (unit * splits + split) * (job.size + 2);
+  }
+};
+
+// Everything but the new rows.
+template <class T>
+ORTMLX_DEVICE void carry_over(const Job& job, const Cache& cache, const int* last_rows) {
+  if (cache.past == cache.present) return;
+  const int vectors = ceil_div(job.size, kVector<T>);
+  const int64_t items = int64_t{job.batch} * job.cache_heads * cache.present_capacity * vectors;
+  for (int64_t item = first_item(); item < items; item += item_stride()) {
+    const int64_t line = quotient(item, vectors);
+    const int64_t head = quotient(line, cache.present_capacity);
+    const int row = line - head * cache.present_capacity;
+    const int column = (item - line * vectors) * kVector<T>;
+    const int kept = rows_before(last_rows[quotient(head, job.cache_heads)], job.added);
+    if (row >= kept && row < kept + job.added) continue;
+    const T* from = reinterpret_cast<const T*>(cache.past) + (head * cache.past_capacity + row) * job.size + column;
+    store(reinterpret_cast<T*>(cache.present) + line * job.size + column, load<kVector<T>>(from, row < kept ? job.size - column : 0), job.size - column);
+  }
+}
+
+// A warp takes each row of the new queries, keys and values.
+template <class T>
+__global__ __launch_bounds__(kThreads) void append(const __grid_constant__ Plan plan, const __grid_constant__ Operands operands, Fault* fault) {
+  const Job& job = plan.job;
+  await_inputs();
+  const int* last_rows = operands.get<int>(Job::kLastRows);
+  const int heads = job.heads + (job.added > 0 ? 2 * job.cache_heads : 0);
+  const int lane = threadIdx.x % kWarp;
+  for (int64_t row = first_item() / kWarp; row < int64_t{job.batch} * job.queries * heads; row += item_stride() / kWarp) {
+    const int64_t token = quotient(row, heads);
+    const int sequence = quotient(token, job.queries);
+    const int position = token - int64_t{sequence} * job.queries;
+    int head = row - token * heads;
+    const int which = head < job.heads ? 0 : (head < job.heads + job.cache_heads ? 1 : 2);
+    const int last_row = last_rows[sequence];
+    T* to = operands.get<T>(Job::kRotated) + job.row_of(sequence, position, head);
+    T* echo = nullptr;
+    if (which > 0) {
+      head -= job.heads + (which - 1) * job.cache_heads;
+      const Cache& cache = *operands.get<Cache>(Job::kRotated + which);
+      const int64_t index = int64_t{sequence} * job.cache_heads + head;
+      to = reinterpret_cast<T*>(cache.present) + (index * cache.present_capacity + rows_before(last_row, job.added) + position) * job.size;
+      if (cache.echo != nullptr) echo = reinterpret_cast<T*>(cache.echo) + (index * job.added + position) * job.size;
+    }
+    const T* from = job.new_row<T>(operands, Job::kQueries + which, sequence, head, position);
+    const int pairs = which < 2 ? job.pairs : 0;
+    const int64_t angle = job.first_angle(last_row, position, *fault);
+    for (int pair = lane; pair < pairs; pair += kWarp) {
+      job.rotate_pair(to, from, operands.get<T>(Job::kCosines) + angle, operands.get<T>(Job::kSines) + angle, pair);
+    }
+    for (int i = 2 * pairs + lane; i < job.size; i += kWarp) to[i] = from[i];
+    __syncwarp();
+    for (int i = lane; echo != nullptr && i < job.size; i += kWarp) echo[i] = to[i];
+  }
+  for (int64_t unit = first_item(); plan.splits > 1 && unit < plan.units(); unit += item_stride()) {
+    operands.get<int>(Job::kScratch)[unit] = 0;
+  }
+  carry_over<T>(job, *operands.get<Cache>(Job::kKeyCache), last_rows);
+  carry_over<T>(job, *operands.get<Cache>(Job::kValueCache), last_rows);
+}
+
+// A part that has seen no key has a peak of minus infinity, and weighs nothing.
+ORTMLX_DEVICE float fade(float from, float to) { return from == -INFINITY ? 0 : power_of_two((from - to) * 1.44269504F); }
+
+// One element of a running softmax.
+struct Running {
+  float sum = 0, peak = -INFINITY, total = 0;
+
+  ORTMLX_DEVICE void merge(float other_sum, float other_peak, float other_total) {
+    const float top = fmaxf(peak, other_peak);
+    const float own = fade(peak, top);
+    const float other = fade(other_peak, top);
+    *this = {sum * own + other_sum * other, top, total * own + other_total * other};
+  }
+};
+
+// Each team of threads takes keys of its own, and each thread kEach elements of them.
+template <class T, int kEach>
+__global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan plan, const __grid_constant__ Operands operands) {
+  const Job& job = plan.job;
+  const int unit = blockIdx.x / plan.splits;
+  const int split = blockIdx.x % plan.splits;
+  const int head = unit % job.heads;
+  const int query = unit / job.heads % job.queries;
+  const int sequence = unit / job.heads / job.queries;
+  const int teams = kThreads / plan.team;
+  const int team = threadIdx.x / plan.team;
+  const int column = threadIdx.x % plan.team * kEach;
+  await_inputs();
+
+  const int last_row = operands.get<int>(Job::kLastRows)[sequence];
+  const auto rows = [&](int operand) {
+    const Cache& cache = *operands.get<Cache>(operand);
+    return reinterpret_cast<const T*>(cache.present) + column +
+           (int64_t{sequence} * job.cache_heads + head / job.group()) * cache.present_capacity * job.size;
+  };
+  const T* keys = rows(Job::kKeyCache);
+  const T* values = rows(Job::kValueCache);
+  const auto asked = converted<float>(load<kEach>(operands.get<T>(Job::kRotated) + int64_t{unit} * job.size + column, job.size - column));
+  const Sight sight = job.sight(last_row);
+  const int first = sight.first(query, last_row + 1);
+  const int count = sight.last(query, last_row + 1) - first;
+  const int share = max(ceil_div(count, plan.splits), int{kFewestKeysPerBlock});
+  const int parts = ceil_div(count, share);
+  if (split >= parts) return;
+  const int end = first + min((split + 1) * share, count);
+
+  Pack<float, kEach> sums{};
+  float peak = -INFINITY;
+  float total = 0;
+  for (int start = first + split * share; start < end; start += kKeysAtOnce * teams) {
+    Pack<T, kEach> key[kKeysAtOnce];
+    Pack<T, kEach> value[kKeysAtOnce];
+    float scores[kKeysAtOnce];
+#pragma unroll
+    for (int i = 0; i < kKeysAtOnce; ++i) {
+      const int64_t row = min(start + i * teams + team, end - 1);
+      key[i] = load<kEach>(keys + row * job.size, job.size - column);
+      value[i] = load<kEach>(values + row * job.size, job.size - column);
+    }
+    float top = peak;
+#pragma unroll
+    for (int i = 0; i < kKeysAtOnce; ++i) {
+      float product = 0;
+#pragma unroll
+      for (int j = 0; j < kEach; ++j) product += asked.at[j] * static_cast<float>(key[i].at[j]);
+      for (int step = 1; step < plan.team; step *= 2) product += __shfl_xor_sync(kWholeWarp, product, step);
+      scores[i] = start + i * teams + team < end ? job.score(product) : -INFINITY;
+      top = fmaxf(top, scores[i]);
+    }
+    const float older = fade(peak, top);
+    peak = top;
+    total *= older;
+#pragma unroll
+    for (float& sum : sums.at) sum *= older;
+#pragma unroll
+    for (int i = 0; i < kKeysAtOnce; ++i) {
+      const float weight = fade(scores[i], top);
+      total += weight;
+#pragma unroll
+      for (int j = 0; j < kEach; ++j) sums.at[j] += weight * static_cast<float>(value[i].at[j]);
+    }
+  }
+
+  float* shared = shared_memory<float>();
+  float* peaks = shared + kThreads * kEach;
+  float* totals = peaks + kThreads;
+  move_pack<Pack<float, kEach>>(shared + threadIdx.x * kEach, &sums);
+  if (column == 0) {
+    peaks[team] = peak;
+    totals[team] = total;
+  }
+  __syncthreads();
+  const auto finish = [&](Running running, int i) {
+    if (const T* sinks = operands.get<T>(Job::kSinks)) running.merge(0, static_cast<float>(sinks[head]), 1);
+    operands.get<T>(Job::kResult)[int64_t{unit} * job.size + i] = static_cast<T>(running.sum / running.total);
+  };
+  for (int i = threadIdx.x; i < job.size; i += kThreads) {
+    Running running;
+#pragma unroll 8
+    for (int other = 0; other < teams; ++other) running.peak = fmaxf(running.peak, peaks[other]);
+#pragma unroll 8
+    for (int other = 0; other < teams; ++other) {
+      const float weight = fade(peaks[other], running.peak);
+      running.sum += weight * shared[other * plan.team * kEach + i];
+      running.total += weight * totals[other];
+    }
+    if (parts == 1) {
+      finish(running, i);
+      continue;
+    }
+    float* part = plan.part(operands, unit, split);
+    part[i] = running.sum;
+    if (i == 0) part[job.size] = running.peak;
+    if (i == 0) part[job.size + 1] = running.total;
+  }
+  if (parts == 1) return;
+
+  // The block that finishes last merges the parts, always in the same order.
+  __threadfence();
+  __syncthreads();
+  if (__syncthreads_or(threadIdx.x == 0 && atomicAdd(operands.get<int>(Job::kScratch) + unit, 1) == parts - 1) == 0) return;
+  __threadfence();
+  for (int i = threadIdx.x; i < job.size; i += kThreads) {
+    Running running;
+#pragma unroll 4
+    for (int other = 0; other < parts; ++other) {
+      const float* part = plan.part(operands, unit, other);
+      running.merge(__ldcg(part + i), __ldcg(part + job.size), __ldcg(part + job.size + 1));
+    }
+    finish(running, i);
+  }
+}
+
+}  // namespace
+
+int cache_splits(const Gpu& gpu, const Job& job) {
+  return static_cast<int>(std::clamp<int64_t>(3 * gpu.multiprocessors / Plan{job, 1, 1}.units(), 1, 16));
+}
+
+Kernel make_kernel(const Gpu& gpu, const Job& job, bool has_sinks) {
+  constexpr int kFewestQueriesTiled = 8;
+  const int each = job.size <= 8 * kWarp ? 8 : 16;
+  const Plan plan{job, cache_splits(gpu, job), static_cast<int>(std::bit_ceil<unsigned>(ceil_div(job.size, each)))};
+  const int64_t rows = int64_t{job.batch} * job.queries * (job.heads + 2 * job.cache_heads);
+  const Grid appending = Grid::covering(std::max<int64_t>(rows * kWarp, int64_t{gpu.multiprocessors} * kThreads), kThreads);
+  const Grid attending{plan.units() * plan.splits, kThreads, static_cast<int>((each + 2) * kThreads * sizeof(float))};
+  const bool is_tiled = is_half(job.type) && job.queries >= kFewestQueriesTiled && job.size % 8 == 0 &&
+                        job.size <= kWidestHead && job.softcap == 0 && !has_sinks;
+  return with_float_type(job.type, [&]<class T>(T) -> Kernel {
+    const Kernel attention = is_tiled ? make_cached_kernel(job.attention(job.batch, 1))
+                                      : bind_job(each == 8 ? attend<T, 8> : attend<T, 16>, attending, plan);
+    return [=](const Operands& operands, const steps::Frame& frame) {
+      Frame::of(frame).queue.launch(append<T>, appending, plan, operands, frame.fault);
+      attention(operands, frame);
+    };
+  });
+}
+
+}  // namespace ortmlx::cuda

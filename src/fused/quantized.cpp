@@ -1,0 +1,21 @@
+#include "fused/quantized.h"
+
+namespace ortmlx::fused {
+
+array unpack_codes(const array& bytes, int bits) {
+  if (bits == 8) return bytes;
+  std::vector<int> shifts;
+  for (int shift = 0; shift < 8; shift += bits) shifts.push_back(shift);
+  const array shifted = mx::right_shift(mx::expand_dims(bytes, -1), table(shifts, mx::uint8));
+  return mx::flatten(mx::bitwise_and(shifted, scalar((1 << bits) - 1, mx::uint8)), -2);
+}
+
+array Dequantize::define(const Arrays& inputs) const {
+  const array& scales = inputs[1];
+  const array codes = mx::astype(mx::unflatten(unpack_codes(inputs[0], bits), 1, {scales.shape(1), block}), mx::float32);
+  const array zeros = inputs.size() > 2 ? mx::expand_dims(widened(inputs[2]), 2) : scalar_like(1 << (bits - 1), codes);
+  const array rows = mx::flatten(mx::astype((codes - zeros) * mx::expand_dims(widened(scales), 2), scales.dtype()), 1);
+  return mx::transpose(mx::slice(rows, {0, 0}, {rows.shape(0), depth}));
+}
+
+}  // namespace ortmlx::fused

@@ -15,7 +15,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 set(ORTMLX_CUDA "$ENV{ORTMLX_CUDA}" CACHE STRING "ON, OFF, or empty to build the CUDA back end if nvcc is found")
-set(ORTMLX_HEADERS "" CACHE PATH "Include folder with ONNX Runtime, Highway, fmt and nlohmann/json; fetched if empty")
+set(ORTMLX_HEADERS "" CACHE PATH "Include folder with what tools/fetch_headers.py lists; fetched if empty")
 set(ORTMLX_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 include(cmake/dependencies.cmake)
@@ -56,7 +56,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS
 add_library(ortmlx_core SHARED ${core_sources})
 target_compile_options(ortmlx_core PRIVATE -O2)
 target_link_libraries(ortmlx_core PUBLIC mlx Threads::Threads ${CMAKE_DL_LIBS} PRIVATE ortmlx_cpu_kernels)
-target_precompile_headers(ortmlx_core PRIVATE <mlx/mlx.h> <mlx/primitives.h> <map> <mutex> <sstream>)
+target_precompile_headers(ortmlx_core PRIVATE <mlx/mlx.h> <mlx/primitives.h> <ankerl/unordered_dense.h> <map> <mutex> <sstream>)
 
 file(GLOB plugin_sources CONFIGURE_DEPENDS src/ort/*.cpp)
 add_library(onnxruntime_mlx_ep SHARED ${plugin_sources})

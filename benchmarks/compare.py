@@ -6,8 +6,6 @@ import json
 import multiprocessing
 import os
 import resource
-import shutil
-import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -20,7 +18,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import models
 import peers
-from peers import Case, Runner
+from peers import Case, Runner, device_megabytes
 
 Figures = dict[str, float]
 
@@ -58,11 +56,6 @@ def times_for(seconds: float, run: Runner, inputs: list[models.Feeds]) -> list[f
     while time.perf_counter() < end or len(times) < 5:
         times.append(milliseconds(run, inputs[len(times) % len(inputs)]))
     return times
-
-
-def device_megabytes() -> float:
-    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return float(subprocess.check_output(query)) if shutil.which(query[0]) else 0
 
 
 def expected_output(case: Case) -> np.ndarray:

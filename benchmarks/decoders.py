@@ -86,13 +86,21 @@ class _Writer:
             return self.node("MatMul", x, self.random("matrix", depth, columns), **names)
         blocks = depth // BLOCK
         parts = self.random("codes", columns, blocks, BLOCK // 2), self.random("scales", columns * blocks)
-        sizes = {"K": depth, "N": columns, "bits": 4, "block_size": BLOCK, "accuracy_level": 4 * (self.dtype.itemsize > 2)}
+        sizes = {
+            "K": depth,
+            "N": columns,
+            "bits": 4,
+            "block_size": BLOCK,
+            "accuracy_level": 4 * (self.dtype.itemsize > 2),
+        }
         return self.node("MatMulNBits", x, *parts, domain="com.microsoft", **sizes, **names)
 
     def norm(self, x: str, skip: str, width: int) -> tuple[str, str]:
         names = [f"normed{len(self.nodes)}", "", "", f"sum{len(self.nodes)}"]
         scale = self.constant(np.ones(width, self.dtype))
-        self.node("SkipSimplifiedLayerNormalization", x, skip, scale, outputs=names, domain="com.microsoft", epsilon=1e-5)
+        self.node(
+            "SkipSimplifiedLayerNormalization", x, skip, scale, outputs=names, domain="com.microsoft", epsilon=1e-5
+        )
         return names[0], names[3]
 
 
@@ -105,7 +113,9 @@ def written(size: str, precision: str, device: str) -> Path:
     is_half = precision == "fp16" or (precision, device) == ("int4", "gpu")
     w = _Writer(path.with_suffix(f".{os.getpid()}.partial"), np.float16 if is_half else np.float32, precision == "int4")
     element = helper.np_dtype_to_tensor_dtype(w.dtype)
-    inputs = [helper.make_tensor_value_info(name, 7, ["batch", f"{name}_length"]) for name in ("input_ids", "attention_mask")]
+    inputs = [
+        helper.make_tensor_value_info(name, 7, ["batch", f"{name}_length"]) for name in ("input_ids", "attention_mask")
+    ]
     outputs = [helper.make_tensor_value_info("logits", element, ["batch", "input_ids_length", llama.vocabulary])]
 
     counts = w.node("ReduceSum", "attention_mask", w.constant([1]), keepdims=0)
@@ -155,8 +165,10 @@ def median_milliseconds(step: Any, count: int) -> float:
     return 1e3 * float(np.median(times[count // 2 :]))
 
 
-def measure(session: ort.InferenceSession, llama: Llama, device: str, context: int) -> tuple[float, float, np.ndarray]:
-    """Return the time for the prompt and for one token after it, and the logits of the first."""
+def measure(
+    session: ort.InferenceSession, llama: Llama, device: str, context: int
+) -> tuple[float, float, float, np.ndarray]:
+    """Return the time for the prompt and for one token after it, the GPU memory in use, and the first logits."""
     steps = 80 if device == "gpu" else 30
     conversation = Conversation(session, device, context + steps + 1, llama.head_size)
     prompt = np.random.default_rng(0).integers(0, llama.vocabulary, (1, context))
@@ -166,15 +178,18 @@ def measure(session: ort.InferenceSession, llama: Llama, device: str, context: i
         for start in range(0, context, PREFILL_CHUNK):
             conversation.feed(prompt[:, start : start + PREFILL_CHUNK])
 
-    prefill_time = median_milliseconds(prefill, max(2, (5000 if device == "gpu" else 800) // context))
+    prefill_time = median_milliseconds(prefill, max(4, (5000 if device == "gpu" else 800) // context))
     logits = conversation.feed(prompt[:, :1]).astype(np.float32)
-    return prefill_time, median_milliseconds(lambda: conversation.feed(prompt[:, :1]), steps), logits
+    token_time = median_milliseconds(lambda: conversation.feed(prompt[:, :1]), steps)
+    return prefill_time, token_time, peers.device_megabytes(), logits
 
 
 def replayed_milliseconds(path: Path, llama: Llama, context: int) -> float:
     """Return the time for a token in the CUDA provider's graph mode, which wants a mask of fixed size."""
     name, options = peers.their_provider("gpu")
-    conversation = Conversation(peers.open_session(path, (name, options | {"enable_cuda_graph": "1"})), "gpu", context + 1, llama.head_size)
+    conversation = Conversation(
+        peers.open_session(path, (name, options | {"enable_cuda_graph": "1"})), "gpu", context + 1, llama.head_size
+    )
     arrays = {"input_ids": np.ones((1, 1), np.int64), "attention_mask": np.ones((1, context + 1), np.int64)}
     bound = {key: ort.OrtValue.ortvalue_from_numpy(array, "cuda", 0) for key, array in arrays.items()}
     for key, value in bound.items():
@@ -198,17 +213,21 @@ def main() -> None:
     parser.add_argument("--contexts", type=int, nargs="+", default=[128, 4096])
     parser.add_argument("--graph", action="store_true", help="also time the CUDA provider's graph mode")
     arguments = parser.parse_args()
-    columns = ("prefill mlx", "ort", "token mlx", "ort", "error", "ort graph")[: 5 + arguments.graph]
+    columns = ("prefill mlx", "ort", "token mlx", "ort", "error", "mlx MB", "ort graph")[: 6 + arguments.graph]
     print(f"{'ms':16}" + "".join(f"{column:>12}" for column in columns))
     for case in arguments.cases:
         size, precision = case.split(":")
         path, device = written(size, precision, arguments.device), arguments.device
-        sessions = our_session(path, device), peers.open_session(path, peers.their_provider(device))
-        for context in arguments.contexts:
-            (*ours, actual), (*theirs, expected) = (measure(each, SIZES[size], device, context) for each in sessions)
+        session, idle = our_session(path, device), peers.device_megabytes()
+        results = [measure(session, SIZES[size], device, context) for context in arguments.contexts]
+        session = peers.open_session(path, peers.their_provider(device))
+        for context, (*ours, megabytes, actual) in zip(arguments.contexts, results, strict=True):
+            *theirs, _, expected = measure(session, SIZES[size], device, context)
             row = [*np.transpose([ours, theirs]).flat, np.abs(actual - expected).max() / np.abs(expected).max()]
+            row.append(megabytes - idle)
             row += [replayed_milliseconds(path, SIZES[size], context)] if arguments.graph else []
             print(f"{case:10}{context:6}" + "".join(f"{figure:12.4g}" for figure in row), flush=True)
+        del session
 
 
 if __name__ == "__main__":

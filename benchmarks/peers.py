@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,8 +32,19 @@ def their_provider(device: str) -> Provider:
     """Return ONNX Runtime's own provider as it comes, but with TF32 off like everyone's."""
     if device == "cpu":
         return "CPUExecutionProvider", {}
+    ort.set_default_logger_severity(3)
     ort.preload_dlls()
     return "CUDAExecutionProvider", {"use_tf32": "0"}
+
+
+def device_megabytes() -> float:
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return float(subprocess.check_output(query)) if shutil.which(query[0]) else 0
+
+
+def host_megabytes() -> float:
+    """Return the resident memory of this process, on Linux."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 def cores() -> int:

@@ -8,6 +8,7 @@ import time
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from onnxruntime import InferenceSession
 
 import peers
 import speak_and_transcribe as example
+from memory import show_growth
 from models import CACHE, downloaded, exported_by_optimum
 
 LOOP = """<ir_version: 10, opset_import: ["" : 21]>
@@ -122,8 +124,14 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=SERVICES, help=f"some of {', '.join(SERVICES)}")
     parser.add_argument("--device", choices=("cpu", "gpu"), default=peers.default_device())
     parser.add_argument("--utterances", type=int, default=20)
+    parser.add_argument("--memory", action="store_true", help="follow our memory instead")
     arguments = parser.parse_args()
     providers = peers.our_provider(arguments.device), peers.their_provider(arguments.device)
+    if arguments.memory:
+        for name in arguments.names:
+            sessions = [peers.open_session(path, providers[0]) for path in SERVICES[name].files()]
+            show_growth(name, arguments.utterances, partial(SERVICES[name].serve, *sessions))
+        return
     print(f"{'':10}{'mlx ms':>10}{'ort ms':>10}{'speed-up':>10}")
     for name in arguments.names:
         ours, theirs = (milliseconds(SERVICES[name], provider, arguments.utterances) for provider in providers)

@@ -23,7 +23,7 @@ set_target_properties(mlx PROPERTIES
 
 if(NOT ORTMLX_HEADERS)
   set(ORTMLX_HEADERS ${CMAKE_BINARY_DIR}/headers/include)
-  if(NOT EXISTS ${ORTMLX_HEADERS}/nlohmann/json.hpp)
+  if(NOT EXISTS ${ORTMLX_HEADERS}/ankerl/unordered_dense.h)
     execute_process(
       COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/tools/fetch_headers.py ${CMAKE_BINARY_DIR}/headers
       COMMAND_ERROR_IS_FATAL ANY)

@@ -28,11 +28,15 @@ def built(folder: Path, precision: str, device: str) -> Path:
 class Conversation:
     """Feeds tokens to a decoder whose past and present are one buffer. Lower `length` to rewind."""
 
-    def __init__(self, session: ort.InferenceSession, device: str, capacity: int, head_size: int, batch: int = 1) -> None:
+    def __init__(
+        self, session: ort.InferenceSession, device: str, capacity: int, head_size: int, batch: int = 1
+    ) -> None:
         self.session, self.binding, self.length = session, session.io_binding(), 0
         self.cache = []
         for past in (value for value in session.get_inputs() if value.name.startswith("past")):
-            zeros = np.zeros((batch, past.shape[1], capacity, head_size), np.float16 if "16" in past.type else np.float32)
+            zeros = np.zeros(
+                (batch, past.shape[1], capacity, head_size), np.float16 if "16" in past.type else np.float32
+            )
             self.cache.append(ort.OrtValue.ortvalue_from_numpy(zeros, "cuda" if device == "gpu" else "cpu", 0))
             self.binding.bind_ortvalue_input(past.name, self.cache[-1])
             self.binding.bind_ortvalue_output(past.name.replace("past_key_values", "present"), self.cache[-1])

@@ -111,7 +111,9 @@ class Graph:
     def model(self, *outputs, with_shapes=False):
         """Leaves all shapes open, so that they are the provider's to work out and to check."""
         inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(source.dtype), source.shape if with_shapes else None)
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(source.dtype), source.shape if with_shapes else None
+            )
             for name, source in self.inputs.items()
         ]
         results = [onnx.ValueInfoProto(name=name) for name in outputs]

@@ -67,7 +67,9 @@ if __name__ == "__main__":
     onnxruntime_ep_mlx.register_execution_provider_library()
     for path in sorted((Path(__file__).parent / "ops").glob("test_*.py")):
         importlib.import_module(f"ops.{path.stem}")
-    BY_OPERATOR = [[case for case in harness.CASES if case.op == op] for op in sorted({case.op for case in harness.CASES})]
+    BY_OPERATOR = [
+        [case for case in harness.CASES if case.op == op] for op in sorted({case.op for case in harness.CASES})
+    ]
     first, count = map(int, sys.argv[1:])
     taken = 0
     for seed in range(first, first + count):

@@ -128,7 +128,10 @@ class Generator:
         if x.shape[axis] < 2:
             return None
         sizes = [1, x.shape[axis] - 1]
-        parts = [self.resized(x, *pair) for pair in zip(self.g.Split(x.name, sizes, axis=axis, outputs=2), [axis] * 2, sizes, strict=True)]
+        parts = [
+            self.resized(x, *pair)
+            for pair in zip(self.g.Split(x.name, sizes, axis=axis, outputs=2), [axis] * 2, sizes, strict=True)
+        ]
         self.tensors.append(parts[0])
         return parts[1]
 
@@ -140,7 +143,9 @@ class Generator:
     def gather(self, x):
         x, axis = self.with_axis(x)
         indices = self.rng.integers(-x.shape[axis], x.shape[axis], self.size())
-        return self.resized(x, self.g.Gather(x.name, Given(indices) if self.chance(0.5) else indices, axis=axis), axis, len(indices))
+        return self.resized(
+            x, self.g.Gather(x.name, Given(indices) if self.chance(0.5) else indices, axis=axis), axis, len(indices)
+        )
 
     def scatter(self, x):
         x, _ = self.with_axis(x)
@@ -173,7 +178,10 @@ class Generator:
             return None
         for _ in range(self.any([1, 1, 3])):
             columns = self.any([x.shape[-1], self.size()])
-            y = Tensor(self.g.MatMul(x.name, self.new((x.shape[-1], columns), gain=0.7 / x.shape[-1] ** 0.5).name), (*x.shape[:-1], columns))
+            y = Tensor(
+                self.g.MatMul(x.name, self.new((x.shape[-1], columns), gain=0.7 / x.shape[-1] ** 0.5).name),
+                (*x.shape[:-1], columns),
+            )
             if self.chance(0.2):
                 y = replace(y, name=self.g.Mul(y.name, 0.5))
             for _ in range(self.below(3)):
@@ -186,7 +194,12 @@ class Generator:
         other = self.partner(x).name if self.chance(0.1) else v
         forms = [
             lambda: g.Mul(g.Mul(v, g.Add(g.Erf(g.Div(other, self.near(2**0.5))), self.near(1))), self.near(0.5)),
-            lambda: g.Mul(g.Mul(v, 0.5), g.Add(g.Tanh(g.Mul(g.Add(other, g.Mul(g.Pow(v, 3.0), self.near(0.044715))), self.near(0.7978846))), 1.0)),
+            lambda: g.Mul(
+                g.Mul(v, 0.5),
+                g.Add(
+                    g.Tanh(g.Mul(g.Add(other, g.Mul(g.Pow(v, 3.0), self.near(0.044715))), self.near(0.7978846))), 1.0
+                ),
+            ),
             lambda: g.Mul(v, g.Sigmoid(other)),
             lambda: g.Mul(v, g.HardSigmoid(other, alpha=self.near(1 / 6))),
             lambda: g.Clip(v, 0.0, self.near(6)),
@@ -220,7 +233,9 @@ class Generator:
         window = {"kernel_shape": [taps] * rank, "pads": [taps // 2] * 2 * rank, "strides": [stride] * rank}
         spatial = tuple(-(-size // stride) for size in x.shape[2:])
         if self.chance(0.3):
-            return Tensor(getattr(self.g, self.any(["MaxPool", "AveragePool"]))(x.name, **window), (*x.shape[:2], *spatial))
+            return Tensor(
+                getattr(self.g, self.any(["MaxPool", "AveragePool"]))(x.name, **window), (*x.shape[:2], *spatial)
+            )
         groups = self.any([1, x.shape[1]])
         channels = self.any([x.shape[1], groups * self.any([1, 2, 3])])
         weights = self.new((channels, x.shape[1] // groups, *[taps] * rank), gain=0.15)

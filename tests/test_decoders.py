@@ -54,7 +54,9 @@ def test_a_growing_past(precision, batch, backend):
     path = decoders.written("tiny", precision, backend["device"])
     steps = 5 if backend["backend"] == "plain" else 40
     pieces = [tokens(19, batch), *(tokens(1, batch, seed) for seed in range(steps))]
-    for actual, expected in zip(growing(session(path, backend), pieces), growing(cpu_session(path), pieces), strict=True):
+    for actual, expected in zip(
+        growing(session(path, backend), pieces), growing(cpu_session(path), pieces), strict=True
+    ):
         assert_alike(actual, expected, precision)
 
 

@@ -25,7 +25,7 @@ def test_a_path_around_a_declined_node_makes_no_cycle(backend, capfd):
         assert placed(g, g.Mul(through_strings(g, x), x), backend) == [["Mul"], ["Neg"]]
     finally:
         ort.set_default_logger_severity(2)
-    assert "declines Cast node 'Cast_1': 'Cast_1_0' has the unsupported type string" in capfd.readouterr().err
+    assert "declines Cast node 'Cast_1': an input or output has the unsupported type string" in capfd.readouterr().err
 
 
 def test_values_read_by_a_subgraph_are_kept_and_ordered(backend):

@@ -31,7 +31,9 @@ def option_rows() -> list[list[str]]:
     def code(*texts: str) -> str:
         return ", ".join(f"`{text}`" for text in texts if text)
 
-    return [[code(key), code(value), meaning, code(*others)] for key, value, meaning, *others in listing("options", "\t")]
+    return [
+        [code(key), code(value), meaning, code(*others)] for key, value, meaning, *others in listing("options", "\t")
+    ]
 
 
 def updated_pages() -> dict[Path, str]:

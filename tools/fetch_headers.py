@@ -7,7 +7,13 @@ import sys
 import rattler
 
 # Built against API 24, the plugin loads in every later ONNX Runtime. None of these is linked.
-PACKAGES = {"onnxruntime-cpp": "1.24.* *cpu", "libhwy": "1.4.*", "fmt": "12.*", "nlohmann_json": "3.*"}
+PACKAGES = {
+    "onnxruntime-cpp": "1.24.* *cpu",
+    "libhwy": "1.4.*",
+    "fmt": "12.*",
+    "nlohmann_json": "3.*",
+    "unordered_dense": "4.*",
+}
 
 
 async def fetch(prefix: str) -> None:

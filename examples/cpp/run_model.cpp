@@ -11,10 +11,12 @@ namespace {
 Ort::Session open_session(Ort::Env& environment, const char* plugin, const char* model) {
   environment.RegisterExecutionProviderLibrary("MLXExecutionProvider", plugin);
   const std::vector<Ort::ConstEpDevice> devices = environment.GetEpDevices();
-  const auto ours = std::ranges::find_if(devices, [](auto device) { return std::string(device.EpName()) == "MLXExecutionProvider"; });
+  const auto ours =
+      std::ranges::find_if(devices, [](auto device) { return std::string(device.EpName()) == "MLXExecutionProvider"; });
   Ort::SessionOptions options;
   options.AddConfigEntry("session.disable_cpu_ep_fallback", "1");
-  options.AppendExecutionProvider_V2(environment, {*ours}, std::unordered_map<std::string, std::string>{{"device", "auto"}});
+  options.AppendExecutionProvider_V2(environment, {*ours},
+                                     std::unordered_map<std::string, std::string>{{"device", "auto"}});
   return {environment, model, options};
 }
 
@@ -35,7 +37,8 @@ void time_runs(Ort::Session& session) {
   Ort::IoBinding binding(session);
   const std::vector<std::string> inputs = session.GetInputNames();
   for (size_t i = 0; i < inputs.size(); ++i) binding.BindInput(inputs[i].c_str(), zeros(session.GetInputTypeInfo(i)));
-  binding.BindOutput(session.GetOutputNames()[0].c_str(), Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault));
+  binding.BindOutput(session.GetOutputNames()[0].c_str(),
+                     Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault));
 
   for (int run = 0; run < kRuns; ++run) session.Run({}, binding);
   const auto start = std::chrono::steady_clock::now();

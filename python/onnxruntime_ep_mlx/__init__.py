@@ -68,7 +68,9 @@ get_library_path = library_path
 def _devices(key: str) -> list["onnxruntime.OrtEpDevice"]:
     import onnxruntime
 
-    return [device for device in onnxruntime.get_ep_devices() if device.ep_name == EP_NAME and key in device.ep_metadata]
+    return [
+        device for device in onnxruntime.get_ep_devices() if device.ep_name == EP_NAME and key in device.ep_metadata
+    ]
 
 
 def _register(name: str, key: str) -> list["onnxruntime.OrtEpDevice"]:

@@ -20,7 +20,9 @@ constexpr size_t kAlignment = 64;
 // Blocks this large are mapped directly, so that freeing one returns it to the system.
 constexpr size_t kMappedSize = size_t{256} << 10;
 
-[[noreturn]] void out_of_memory(size_t size) { throw OutOfMemory(text("out of host memory: cannot allocate ", size, " bytes")); }
+[[noreturn]] void out_of_memory(size_t size) {
+  throw OutOfMemory(text("out of host memory: cannot allocate ", size, " bytes"));
+}
 
 }  // namespace
 

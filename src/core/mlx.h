@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/node_map.h"
 #include "core/type.h"
 
 namespace ortmlx {

@@ -10,7 +10,8 @@
 namespace ortmlx {
 namespace {
 
-constexpr std::string_view kOpening = R"([{"ph":"M","name":"process_name","pid":1,"args":{"name":"MLXExecutionProvider"}})";
+constexpr std::string_view kOpening =
+    R"([{"ph":"M","name":"process_name","pid":1,"args":{"name":"MLXExecutionProvider"}})";
 constexpr std::string_view kClosing = "\n]\n";
 constexpr size_t kMostPendingBytes = size_t{1} << 20U;
 

@@ -1,4 +1,4 @@
-// Weights that stay in few bits until a product reads them.
+// Values in few bits: weights that stay so until a product reads them, and activations rounded to bytes.
 #pragma once
 
 #include "fused/fused.h"
@@ -18,6 +18,24 @@ struct Dequantize {
 
 // The fields of the bytes along the last axis, lowest first.
 array unpack_codes(const array& bytes, int bits);
+
+// The least and the greatest of a tensor's elements and zero.
+struct Range {
+  static constexpr auto kName = "Range";
+
+  array define(const Arrays& inputs) const;
+  bool operator==(const Range&) const = default;
+};
+
+// round(x / scale) + zero, saturated to an integer type. NaN gives the least value. Inputs: x, the scale, and the
+// zero point as float32.
+struct Quantize {
+  static constexpr auto kName = "Quantize";
+  Type type;
+
+  array define(const Arrays& inputs) const;
+  bool operator==(const Quantize&) const = default;
+};
 
 // Passes a constant on, but keeps what is computed from it from being folded.
 struct Unfolded {

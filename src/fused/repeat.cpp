@@ -1,14 +1,12 @@
 #include "fused/repeat.h"
 
-#include <unordered_set>
-
 #include "core/mlx_thread.h"
 #include "tape/leaves.h"
 
 namespace ortmlx::fused {
 namespace {
 
-using Values = std::unordered_map<uintptr_t, array>;
+using Values = NodeMap<array>;
 
 array slice_at(const array& x, int position) {
   Shape first(x.ndim(), 0);
@@ -20,8 +18,8 @@ array slice_at(const array& x, int position) {
 
 // Cuts the body loose from the graph around it. Constants stay, so that kernels can prepare them as weights.
 Tape outline(Arrays formals, Arrays results, Arrays& captured) {
-  std::unordered_set<uintptr_t> inner;
-  std::unordered_set<uintptr_t> outer;
+  NodeSet inner;
+  NodeSet outer;
   for (const array& formal : formals) inner.insert(formal.id());
   Values stand_ins;
   const auto capture = [&](Arrays& operands) {

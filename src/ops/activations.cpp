@@ -61,8 +61,10 @@ void declare_rectifiers(Registry& op) {
     return mx::where(x < scalar_like(0, x), x * mx::broadcast_to(in[1], x.shape()), x);
   });
   op("LeakyRelu").build([](const Node& node) {
-    return pointwise(
-        [alpha = node.number("alpha", 0.01F)](const array& x, auto c) { return mx::where(x < c(0), x * c(alpha), x); });
+    return pointwise([alpha = node.number("alpha", 0.01F)](const array& x, auto c) {
+      return alpha > 0 && alpha < 1 && is_float(type_of(x)) ? mx::maximum(x, x * c(alpha))
+                                                            : mx::where(x < c(0), x * c(alpha), x);
+    });
   });
   op("ThresholdedRelu").build([](const Node& node) {
     return pointwise(

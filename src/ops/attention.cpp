@@ -2,8 +2,8 @@
 
 #include "fused/attention.h"
 #include "fused/pointwise.h"
-#include "fused/statistics.h"
 #include "fused/product.h"
+#include "fused/statistics.h"
 #include "ops/registry.h"
 #include "ops/slicing.h"
 

@@ -8,6 +8,7 @@ namespace ortmlx::ops {
 
 // The right factor of a product, from `columns` rows of packed codes. The scales and the zero points have an entry
 // for each block, in any shape; zero points of uint8 are packed like the codes.
-array quantized_factor(const fused::Dequantize& format, int columns, const array& codes, const array& scales, const Value& zero_points);
+array quantized_factor(const fused::Dequantize& format, int columns, const array& codes, const array& scales,
+                       const Value& zero_points);
 
 }  // namespace ortmlx::ops

@@ -46,11 +46,14 @@ class Mixture {
     if (x.size() == 0) return in[0];
     const array logits = widened(with_shape(in[1], {tokens, experts}, "router_probs"));
     const array best = fused::top_positions(logits, chosen_, /*largest=*/true);
-    array shares = mx::take_along_axis(in.has(14) ? widened(with_shape(in[14], logits.shape(), "router_weights")) : fused::softmax(logits, 1), best, 1);
+    array shares = mx::take_along_axis(
+        in.has(14) ? widened(with_shape(in[14], logits.shape(), "router_weights")) : fused::softmax(logits, 1), best,
+        1);
     if (normalises_ || (is_quantized_ && !in.has(14))) shares = shares / mx::sum(shares, 1, /*keepdims=*/true);
 
     const auto checked = [&](const array& all) {
-      if (all.ndim() == 0 || all.shape(0) != experts) reject("an input must have an entry for each of ", experts, " experts");
+      if (all.ndim() == 0 || all.shape(0) != experts)
+        reject("an input must have an entry for each of ", experts, " experts");
       return all;
     };
     Arrays sums;
@@ -66,7 +69,8 @@ class Mixture {
     } else {
       array& sum = sums.emplace_back(scalar_like(0, shares));
       for (int number = 0; number < experts; ++number) {
-        const array share = mx::sum(mx::where(best == scalar_like(number, best), shares, scalar_like(0, shares)), 1, /*keepdims=*/true);
+        const array share =
+            mx::sum(mx::where(best == scalar_like(number, best), shares, scalar_like(0, shares)), 1, /*keepdims=*/true);
         const array y = widened(expert(x, in, [&](const array& all) { return pick(checked(all), 0, number); }));
         sum = mx::where(share == scalar_like(0, share), sum, sum + share * y);
       }
@@ -89,14 +93,20 @@ class Mixture {
     // One scale for a whole column serves each of its blocks.
     const int block = std::clamp(depth & -depth, 16, 256);
     const int blocks = ceil_div(depth, block);
-    const auto repeated = [&](const array& x) { return mx::broadcast_to(mx::reshape(x, {columns, 1}), {columns, blocks}); };
-    if (zeros) zeros = repeated(mx::astype(slice_axis(fused::unpack_codes(mx::flatten(*zeros), bits_[layer]), 0, 0, columns), scales.dtype()));
-    const array padded = pad_axis(codes, 1, 0, (int64_t{blocks} * block - depth) * bits_[layer] / 8, scalar_like(0, codes));
+    const auto repeated = [&](const array& x) {
+      return mx::broadcast_to(mx::reshape(x, {columns, 1}), {columns, blocks});
+    };
+    if (zeros)
+      zeros = repeated(mx::astype(slice_axis(fused::unpack_codes(mx::flatten(*zeros), bits_[layer]), 0, 0, columns),
+                                  scales.dtype()));
+    const array padded =
+        pad_axis(codes, 1, 0, (int64_t{blocks} * block - depth) * bits_[layer] / 8, scalar_like(0, codes));
     return quantized_factor({bits_[layer], block, depth, false}, columns, padded, repeated(scales), zeros);
   }
 
   array dense(int layer, const array& x, const Inputs& in, const Select& select) const {
-    const array factor = is_quantized_ ? quantized(layer, x.shape(1), in, select) : mx::transpose(select(in[first_input(layer)]));
+    const array factor =
+        is_quantized_ ? quantized(layer, x.shape(1), in, select) : mx::transpose(select(in[first_input(layer)]));
     const array y = fused::product(x, with_rank(factor, 2, "an expert's weights"));
     const size_t bias = first_input(layer + 1) - 1;
     return in.has(bias) ? y + with_shape(select(in[bias]), {y.shape(1)}, "an expert's bias") : y;
@@ -123,7 +133,8 @@ class Mixture {
     }
     const Activation kind = activation_.starts_with("relu") ? Activation::relu
                             : activation_.starts_with("ge") ? Activation::gelu_tanh
-                            : activation_ == "silu"         ? Activation::silu : Activation::none;
+                            : activation_ == "silu"         ? Activation::silu
+                                                            : Activation::none;
     const array y = activation_ == "relu2" ? mx::square(fused::activate(gate, kind)) : fused::activate(gate, kind);
     return up ? y * *up : y;
   }

@@ -54,7 +54,8 @@ struct Settings {
   // `at` is [batch, positions].
   void rotate_at(Heads& qkv, const array& at, const Inputs& in, size_t cosines) const {
     const auto angles = [&](size_t index) {
-      return mx::take(with_rank(in[index], 2, "a table of angles"), fused::checked_indices(at, in[index].shape(0), in.node()), 0);
+      return mx::take(with_rank(in[index], 2, "a table of angles"),
+                      fused::checked_indices(at, in[index].shape(0), in.node()), 0);
     };
     for (array* x : {&qkv.queries, &qkv.keys}) {
       if (x->shape(2) > 0) *x = rotate(*x, angles(cosines), angles(cosines + 1), interleaved);
@@ -80,7 +81,9 @@ struct Settings {
     // A sink is one more key, whose value is zero.
     const auto extended = [&](const array& x) { return sink ? pad_axis(x, 2, 0, 1, scalar_like(0, x)) : x; };
     if (sink) {
-      const auto spread = [&](const array& x, int width) { return mx::broadcast_to(x, {qkv.queries.shape(0), heads, queries, width}); };
+      const auto spread = [&](const array& x, int width) {
+        return mx::broadcast_to(x, {qkv.queries.shape(0), heads, queries, width});
+      };
       terms = mx::concatenate({spread(terms, keys), spread(mx::expand_dims(*sink, {1, 2}), 1)}, 3);
     }
     Attending attending(qkv.queries, extended(qkv.keys), extended(qkv.values), scale, softcap);
@@ -93,7 +96,18 @@ struct Settings {
   bool causal, rotates, interleaved, smooth;
 };
 
-enum GroupInput : uint8_t { kPastKeys = 3, kPastValues, kLastRows, kTotal, kCosines, kSines, kPositions, kBias, kNorms = 14, kQueryLengths = 16 };
+enum GroupInput : uint8_t {
+  kPastKeys = 3,
+  kPastValues,
+  kLastRows,
+  kTotal,
+  kCosines,
+  kSines,
+  kPositions,
+  kBias,
+  kNorms = 14,
+  kQueryLengths = 16
+};
 
 array last_rows(const Inputs& in) { return mx::reshape(in[kLastRows], {in[0].shape(0)}); }
 
@@ -132,7 +146,8 @@ Lowering group_query_attention(const Node& node) {
     const array given = mx::expand_dims(mx::astype(last_rows(in), mx::int64), {1, 2, 3}) + integer(1);
     const int64_t most = std::min<int64_t>(total, int64_t{room} + added);
     const array fits = mx::astype(given >= integer(1) && given <= integer(most), mx::int64);
-    const array totals = given * fused::checked_nonzero(fits, text(in.node(), ": a sequence does not have 1 to ", most, " tokens"));
+    const array totals =
+        given * fused::checked_nonzero(fits, text(in.node(), ": a sequence does not have 1 to ", most, " tokens"));
     if (settings.rotates && !in.has(kPositions)) {
       const array before = mx::maximum(mx::reshape(totals, {given.shape(0), 1}) - integer(queries), integer(0));
       settings.rotate_at(qkv, before + positions(queries), in, kCosines);
@@ -142,7 +157,8 @@ Lowering group_query_attention(const Node& node) {
     const array offsets = positions(capacity, 1) - mx::maximum(totals - integer(added), integer(0));
     const auto present = [&](const array& rows, size_t past) {
       const array zero = scalar_like(0, rows);
-      const array kept = in.has(past) ? mx::where(offsets < integer(0), pad_axis(in[past], 2, 0, capacity - room, zero), zero) : zero;
+      const array kept =
+          in.has(past) ? mx::where(offsets < integer(0), pad_axis(in[past], 2, 0, capacity - room, zero), zero) : zero;
       if (added == 0) return mx::broadcast_to(kept, {rows.shape(0), rows.shape(1), capacity, rows.shape(3)});
       const array placed = mx::take_along_axis(rows, mx::clip(offsets, integer(0), integer(added - 1)), 2);
       return mx::where(offsets >= integer(0) && offsets < integer(added), placed, kept);
@@ -159,18 +175,26 @@ Lowering with_caches_by_reference(const Node& node) {
   return [settings = Settings(node, "causal")](const Inputs& in) {
     const auto [queries, keys, values] = new_heads(settings, in);
     const int size = queries.shape(3);
-    if (size > fused::CachedAttention::kWidestHead) reject("a head has more than ", fused::CachedAttention::kWidestHead, " elements");
+    if (size > fused::CachedAttention::kWidestHead)
+      reject("a head has more than ", fused::CachedAttention::kWidestHead, " elements");
     Arrays inputs{queries, keys, values, in.caches(), last_rows(in)};
     const bool rotates = settings.rotates && !in.has(kPositions);
     if (rotates) {
-      if (with_rank(in[kCosines], 2, "cos_cache").shape(1) > size / 2 || in[kCosines].size() == 0) reject("the angles do not fit the heads");
+      if (with_rank(in[kCosines], 2, "cos_cache").shape(1) > size / 2 || in[kCosines].size() == 0)
+        reject("the angles do not fit the heads");
       inputs.insert(inputs.end(), {in[kCosines], with_shape(in[kSines], in[kCosines].shape(), "sin_cache")});
     }
     const Value sinks = settings.sinks(in);
     if (sinks) inputs.push_back(*sinks);
-    const auto primitive = std::make_shared<fused::CachedAttention>(fused::CachedAttention::Settings{
-        settings.scale == 0 ? 1 / std::sqrt(size) : settings.scale, settings.softcap, settings.window, settings.causal,
-        rotates, settings.interleaved, sinks.has_value(), {fused::Check::Kind::index, rotates ? in[kCosines].shape(0) : 0, in.node()}});
+    const auto primitive = std::make_shared<fused::CachedAttention>(
+        fused::CachedAttention::Settings{settings.scale == 0 ? 1 / std::sqrt(size) : settings.scale,
+                                         settings.softcap,
+                                         settings.window,
+                                         settings.causal,
+                                         rotates,
+                                         settings.interleaved,
+                                         sinks.has_value(),
+                                         {fused::Check::Kind::index, rotates ? in[kCosines].shape(0) : 0, in.node()}});
     const Shape present{keys.shape(0), keys.shape(1), keys.shape(2), 0};
     Arrays outputs = array::make_arrays({{queries.shape(0), queries.shape(2), settings.heads, size}, present, present},
                                         std::vector(3, queries.dtype()), primitive, inputs);
@@ -181,7 +205,16 @@ Lowering with_caches_by_reference(const Node& node) {
 
 // Each sequence attends over all the pages of its row of the table, of which its length masks the rest.
 Lowering paged_attention(const Node& node) {
-  enum Input : uint8_t { kKeyCache = 3, kValueCache, kStarts, kPastLengths, kPages, kPagedCosines, kSlots = 10, kPagedNorms = 12 };
+  enum Input : uint8_t {
+    kKeyCache = 3,
+    kValueCache,
+    kStarts,
+    kPastLengths,
+    kPages,
+    kPagedCosines,
+    kSlots = 10,
+    kPagedNorms = 12
+  };
   node.choice("kv_cache_layout", {"SEPARATE"});
   if (node.integer("rotary_offset", 0) != 0) reject("rotary_offset is not implemented");
   if (!node.has_output(1) || !node.has_output(2)) reject("inputs are never written, so the caches must be outputs too");
@@ -192,7 +225,8 @@ Lowering paged_attention(const Node& node) {
     for (size_t i = 0; i < (in.has(1) ? 3 : 1); ++i) packed.push_back(mx::expand_dims(in[i], 0));
     Heads qkv = settings.split(packed, in, kPagedNorms);
     const Shape& shape = with_rank(in[kKeyCache], 4, "key_cache").shape();
-    for (const size_t index : {kKeyCache, kValueCache}) with_shape(in[index], {shape[0], shape[1], settings.cache_heads, qkv.keys.shape(3)}, "a cache");
+    for (const size_t index : {kKeyCache, kValueCache})
+      with_shape(in[index], {shape[0], shape[1], settings.cache_heads, qkv.keys.shape(3)}, "a cache");
 
     std::vector<int64_t> owners;
     std::vector<int64_t> ranks;
@@ -205,12 +239,18 @@ Lowering paged_attention(const Node& node) {
     if (settings.rotates) settings.rotate_at(qkv, mx::expand_dims(at, 0), in, kPagedCosines);
 
     // A negative page or slot leads to one more row, which is then dropped.
-    const array pages = mx::astype(with_shape(in[kPages], {batch, with_rank(in[kPages], 2, "block_table").shape(1)}, "block_table"), mx::int64);
+    const array pages = mx::astype(
+        with_shape(in[kPages], {batch, with_rank(in[kPages], 2, "block_table").shape(1)}, "block_table"), mx::int64);
     const int rows = to_size(int64_t{shape[0]} * shape[1]);
-    const auto valid = [&](const array& slot) { return mx::where(slot < integer(0), integer(rows), fused::checked_indices(mx::maximum(slot, integer(0)), rows, in.node())); };
+    const auto valid = [&](const array& slot) {
+      return mx::where(slot < integer(0), integer(rows),
+                       fused::checked_indices(mx::maximum(slot, integer(0)), rows, in.node()));
+    };
     const array slots = valid(mx::flatten(mx::expand_dims(pages, 2) * integer(shape[1]) + positions(shape[1]), 1));
-    const array written = in.has(kSlots) ? valid(mx::astype(with_shape(in[kSlots], at.shape(), "slot_mapping"), mx::int64))
-        : mx::take(mx::flatten(slots), constant(owners) * integer(slots.shape(1)) + fused::checked_indices(at, slots.shape(1), in.node()));
+    const array written = in.has(kSlots)
+                              ? valid(mx::astype(with_shape(in[kSlots], at.shape(), "slot_mapping"), mx::int64))
+                              : mx::take(mx::flatten(slots), constant(owners) * integer(slots.shape(1)) +
+                                                                 fused::checked_indices(at, slots.shape(1), in.node()));
     const auto updated = [&](size_t index, const array& heads) {
       const array cache = pad_axis(mx::flatten(in[index], 0, 1), 0, 0, 1, scalar_like(0, heads));
       return mx::scatter(cache, written, mx::expand_dims(mx::swapaxes(mx::squeeze(heads, 0), 0, 1), 1), 0);
@@ -227,9 +267,11 @@ Lowering paged_attention(const Node& node) {
         const array x = mx::expand_dims(mx::swapaxes(mx::take(cache, own, 0), 0, 1), 0);
         return mx::where(mx::expand_dims(is_mapped, 1), x, scalar_like(0, x));
       };
-      const Heads all{slice_axis(qkv.queries, 2, starts[sequence], starts[sequence + 1]), gathered(keys), gathered(values)};
+      const Heads all{slice_axis(qkv.queries, 2, starts[sequence], starts[sequence + 1]), gathered(keys),
+                      gathered(values)};
       const array bias = mx::where(is_mapped, scalar_like(0, keys), lowest(keys.dtype()));
-      results.push_back(mx::squeeze(settings.attend(all, mx::reshape(total, {1, 1, 1, 1}), bias, settings.sinks(in)), 0));
+      results.push_back(
+          mx::squeeze(settings.attend(all, mx::reshape(total, {1, 1, 1, 1}), bias, settings.sinks(in)), 0));
     }
     const auto stored = [&](const array& cache) { return mx::reshape(slice_axis(cache, 0, 0, rows), shape); };
     return Arrays{mx::concatenate(results, 0), stored(keys), stored(values)};

@@ -41,7 +41,8 @@ struct Recurrence {
       if (x.shape(0) != first_state.shape(0) || x.shape(2) != time) reject("the inputs differ in batch or length");
       // A query's rows are the heads that share a state.
       const bool is_query = steps.empty() && x.shape(1) > heads;
-      steps.push_back(mx::moveaxis(is_query ? mx::unflatten(x, 1, {heads, -1}) : mx::expand_dims(shared_among(x, heads), 2), 3, 0));
+      steps.push_back(
+          mx::moveaxis(is_query ? mx::unflatten(x, 1, {heads, -1}) : mx::expand_dims(shared_among(x, heads), 2), 3, 0));
     }
     const auto step = [&](const Arrays& now) {
       const array state = decays() ? now[0] * mx::exp(mx::swapaxes(now[4], 2, 3)) : now[0];
@@ -59,21 +60,26 @@ struct Recurrence {
 
 Lowering linear_attention(const Node& node) {
   require_defaults(node, {{"state_window", 0}});
-  return [recurrence = Recurrence(node), query_heads = node.count("q_num_heads"), heads = node.count("kv_num_heads")](const Inputs& in) {
+  return [recurrence = Recurrence(node), query_heads = node.count("q_num_heads"),
+          heads = node.count("kv_num_heads")](const Inputs& in) {
     const auto as_heads = [&](size_t index, int64_t count) { return widened(split_heads(in[index], count)); };
     const array queries = as_heads(0, query_heads);
     const int depth = queries.shape(3);
-    Arrays series{queries, as_heads(1, with_rank(in[1], 3, "the key").shape(2) / std::max(depth, 1)), as_heads(2, heads)};
+    Arrays series{queries, as_heads(1, with_rank(in[1], 3, "the key").shape(2) / std::max(depth, 1)),
+                  as_heads(2, heads)};
     if (recurrence.decays()) series.push_back(as_heads(4, heads));
     if (recurrence.corrects()) series.push_back(as_heads(5, with_rank(in[5], 3, "beta").shape(2)));
     const Shape shape{queries.shape(0), heads, depth, series[2].shape(3)};
-    const Arrays results = recurrence.run(series, in.has(3) ? widened(with_shape(in[3], shape, "past_state")) : filled(shape, 0, queries.dtype()));
-    return Arrays{mx::astype(merge_heads(results[0]), in[0].dtype()), mx::astype(results[1], in[in.has(3) ? 3 : 0].dtype())};
+    const Arrays results = recurrence.run(
+        series, in.has(3) ? widened(with_shape(in[3], shape, "past_state")) : filled(shape, 0, queries.dtype()));
+    return Arrays{mx::astype(merge_heads(results[0]), in[0].dtype()),
+                  mx::astype(results[1], in[in.has(3) ? 3 : 0].dtype())};
   };
 }
 
 // Runs `layer` on the tokens [start, stop) of each sequence, and joins its results along their first axes.
-Arrays for_each_sequence(const std::vector<int>& starts, const std::function<Arrays(int sequence, int start, int stop)>& layer) {
+Arrays for_each_sequence(const std::vector<int>& starts,
+                         const std::function<Arrays(int sequence, int start, int stop)>& layer) {
   std::array<Arrays, 2> parts;
   for (int sequence = 0; sequence + 1 < std::ssize(starts); ++sequence) {
     const Arrays results = layer(sequence, starts[sequence], starts[sequence + 1]);
@@ -92,7 +98,8 @@ Arrays delta_net_heads(const Inputs& in) {
   const Shape& state = with_rank(in[6], 4, "initial_state").shape();
   const array rows = mx::flatten(widened(in[0]), 0, -2);
   const int width = to_size((rows.shape(-1) - int64_t{state[1]} * state[2]) / 2);
-  for (int i = 0; i < 2; ++i) heads.push_back(mx::unflatten(slice_axis(rows, 1, i * width, (i + 1) * width), 1, {-1, state[3]}));
+  for (int i = 0; i < 2; ++i)
+    heads.push_back(mx::unflatten(slice_axis(rows, 1, i * width, (i + 1) * width), 1, {-1, state[3]}));
   heads.push_back(mx::unflatten(slice_axis(rows, 1, 2 * width, rows.shape(1)), 1, {state[1], state[2]}));
   return heads;
 }
@@ -100,38 +107,50 @@ Arrays delta_net_heads(const Inputs& in) {
 Lowering gated_delta_net(const Node& node) {
   require_defaults(node, {{"state_update_capacity", 0}});
   if (node.has_output(2)) reject("state_update is not implemented");
-  return [recurrence = Recurrence(node), gate = node.choice("gate_activation", {"none", "softplus", "qwen", "sigmoid", "kda"}),
-          squashes = node.choice("beta_activation", {"none", "sigmoid"}) != "none", normalises = node.flag("qk_l2_norm"),
-          bound = node.number("gate_lower_bound", -5)](const Inputs& in) {
+  return [recurrence = Recurrence(node),
+          gate = node.choice("gate_activation", {"none", "softplus", "qwen", "sigmoid", "kda"}),
+          squashes = node.choice("beta_activation", {"none", "sigmoid"}) != "none",
+          normalises = node.flag("qk_l2_norm"), bound = node.number("gate_lower_bound", -5)](const Inputs& in) {
     Arrays series = delta_net_heads(in);
     const Shape sizes = series[2].shape();
     for (int i = 0; normalises && i < 2; ++i) {
-      series[i] = series[i] * mx::rsqrt(mx::sum(mx::square(series[i]), 2, /*keepdims=*/true) + scalar_like(1e-12, series[i]));
+      series[i] =
+          series[i] * mx::rsqrt(mx::sum(mx::square(series[i]), 2, /*keepdims=*/true) + scalar_like(1e-12, series[i]));
     }
-    const auto per_head = [&](size_t index, int tokens) { return mx::reshape(widened(in[index]), {tokens, sizes[1], -1}); };
+    const auto per_head = [&](size_t index, int tokens) {
+      return mx::reshape(widened(in[index]), {tokens, sizes[1], -1});
+    };
     if (recurrence.decays()) {
       array decay = per_head(4, sizes[0]);
       if (gate != "none") decay = decay + per_head(8, 1);
       if (gate == "softplus" || gate == "qwen") decay = -mx::exp(per_head(7, 1)) * softplus(decay);
-      if (gate == "sigmoid" || gate == "kda") decay = scalar_like(bound, decay) * mx::sigmoid(mx::exp(per_head(7, 1)) * decay);
+      if (gate == "sigmoid" || gate == "kda")
+        decay = scalar_like(bound, decay) * mx::sigmoid(mx::exp(per_head(7, 1)) * decay);
       series.push_back(decay);
     }
     if (recurrence.corrects()) series.push_back(squashes ? mx::sigmoid(per_head(5, sizes[0])) : per_head(5, sizes[0]));
 
     const auto run = [&](int first, int batch, int start, int stop) {
       Arrays own;
-      for (const array& x : series) own.push_back(mx::swapaxes(mx::unflatten(slice_axis(x, 0, start, stop), 0, {batch, (stop - start) / batch}), 1, 2));
+      for (const array& x : series)
+        own.push_back(
+            mx::swapaxes(mx::unflatten(slice_axis(x, 0, start, stop), 0, {batch, (stop - start) / batch}), 1, 2));
       const Shape shape{batch, sizes[1], sizes[2], series[1].shape(2)};
-      const array state = in.has(6) ? with_shape(slice_axis(in[6], 0, first, first + batch), shape, "initial_state") : filled(shape, 0, mx::float32);
+      const array state = in.has(6) ? with_shape(slice_axis(in[6], 0, first, first + batch), shape, "initial_state")
+                                    : filled(shape, 0, mx::float32);
       const Arrays results = recurrence.run(own, mx::swapaxes(state, 2, 3));
       return Arrays{mx::flatten(mx::swapaxes(results[0], 1, 2), 0, 1), mx::swapaxes(results[1], 2, 3)};
     };
     const int leading = rank_of(in[0]) - (in.has(1) ? 2 : 1);
     const int batch = in.has(3) ? 1 : (leading == 2 ? in[0].shape(0) : with_rank(in[6], 4, "initial_state").shape(0));
     if (batch == 0) reject("the batch is empty");
-    Arrays results = !in.has(3) ? run(0, batch, 0, sizes[0])
-        : for_each_sequence(sequence_starts(in, 3, sizes[0]), [&](int sequence, int start, int stop) { return run(sequence, 1, start, stop); });
-    results[0] = mx::astype(mx::unflatten(results[0], 0, {in[0].shape().begin(), in[0].shape().begin() + leading}), in[0].dtype());
+    Arrays results = !in.has(3)
+                         ? run(0, batch, 0, sizes[0])
+                         : for_each_sequence(sequence_starts(in, 3, sizes[0]), [&](int sequence, int start, int stop) {
+                             return run(sequence, 1, start, stop);
+                           });
+    results[0] = mx::astype(mx::unflatten(results[0], 0, {in[0].shape().begin(), in[0].shape().begin() + leading}),
+                            in[0].dtype());
     return results;
   };
 }
@@ -139,9 +158,15 @@ Lowering gated_delta_net(const Node& node) {
 struct CausalConv {
   explicit CausalConv(const Node& node)
       : dilation(node.count("dilation", 1)),
-        activation(node.choice("activation", {"none", "silu", "swish"}) == "none" ? Activation::none : Activation::silu) {
-    require_defaults(node, {{"ndim", 1}, {"state_window", 0}, {"state_update_capacity", 0}, {"state_length", 0},
-                            {"input_channels", 0}, {"input_channel_offset", 0}, {"state_channels_last", -1}});
+        activation(node.choice("activation", {"none", "silu", "swish"}) == "none" ? Activation::none
+                                                                                  : Activation::silu) {
+    require_defaults(node, {{"ndim", 1},
+                            {"state_window", 0},
+                            {"state_update_capacity", 0},
+                            {"state_length", 0},
+                            {"input_channels", 0},
+                            {"input_channel_offset", 0},
+                            {"state_channels_last", -1}});
     if (node.has_output(2)) reject("state_update is not implemented");
   }
 
@@ -150,9 +175,11 @@ struct CausalConv {
     const int channels = with_rank(x, 3, "the input").shape(1);
     const int taps = with_rank(weights, 3, "the weight").shape(2);
     const Shape carried{x.shape(0), channels, to_size(int64_t{taps - 1} * dilation)};
-    const array joined = mx::concatenate({state ? with_shape(*state, carried, "the state") : filled(carried, 0, x.dtype()), x}, 2);
+    const array joined =
+        mx::concatenate({state ? with_shape(*state, carried, "the state") : filled(carried, 0, x.dtype()), x}, 2);
     if (bias) with_shape(*bias, {channels}, "the bias");
-    const array y = fused::conv(joined, with_shape(weights, {channels, 1, taps}, "the weight"), bias, {{taps}, {1}, {dilation}, {0}, {0}, {x.shape(2)}}, channels);
+    const array y = fused::conv(joined, with_shape(weights, {channels, 1, taps}, "the weight"), bias,
+                                {{taps}, {1}, {dilation}, {0}, {0}, {x.shape(2)}}, channels);
     return {fused::activate(y, activation), slice_axis(joined, 2, x.shape(2), joined.shape(2))};
   }
 
@@ -164,8 +191,10 @@ Lowering causal_conv(const Node& node) {
   return [conv = CausalConv(node), is_channels_last = node.flag("channels_last")](const Inputs& in) {
     if (!is_channels_last) return conv.run(in[0], in[1], in.optional(2), in.optional(3));
     const auto channels_first = [](const array& x) { return mx::swapaxes(mx::flatten(x, 2), 1, 2); };
-    Arrays results = conv.run(channels_first(in[0]), in[1], in.optional(2), in.has(3) ? Value(channels_first(in[3])) : std::nullopt);
-    for (array& y : results) y = mx::unflatten(mx::swapaxes(y, 1, 2), 2, {in[0].shape().begin() + 2, in[0].shape().end()});
+    Arrays results =
+        conv.run(channels_first(in[0]), in[1], in.optional(2), in.has(3) ? Value(channels_first(in[3])) : std::nullopt);
+    for (array& y : results)
+      y = mx::unflatten(mx::swapaxes(y, 1, 2), 2, {in[0].shape().begin() + 2, in[0].shape().end()});
     return results;
   };
 }
@@ -173,28 +202,33 @@ Lowering causal_conv(const Node& node) {
 Lowering packed_causal_conv(const Node& node) {
   if (node.has_input(6)) reject("kernel_delta is not implemented");
   return [conv = CausalConv(node)](const Inputs& in) {
-    return for_each_sequence(sequence_starts(in, 2, with_rank(in[0], 2, "the input").shape(0)), [&](int sequence, int start, int stop) {
-      const array x = mx::expand_dims(mx::transpose(slice_axis(in[0], 0, start, stop)), 0);
-      const Arrays results = conv.run(x, in[1], in.optional(3), slice_axis(with_rank(in[4], 3, "initial_state"), 0, sequence, sequence + 1));
-      return Arrays{mx::transpose(mx::squeeze(results[0], 0)), results[1]};
-    });
+    return for_each_sequence(
+        sequence_starts(in, 2, with_rank(in[0], 2, "the input").shape(0)), [&](int sequence, int start, int stop) {
+          const array x = mx::expand_dims(mx::transpose(slice_axis(in[0], 0, start, stop)), 0);
+          const Arrays results = conv.run(x, in[1], in.optional(3),
+                                          slice_axis(with_rank(in[4], 3, "initial_state"), 0, sequence, sequence + 1));
+          return Arrays{mx::transpose(mx::squeeze(results[0], 0)), results[1]};
+        });
   };
 }
 
 void declare_gates(Registry& op) {
   op("LinearAttentionGate", kMicrosoft).lower([](const Inputs& in) {
     const Shape heads{with_rank(in[0], 3, "a").shape(2)};
-    const array decay = with_shape(in[2], heads, "decay_scale") * softplus(widened(in[0]) + with_shape(in[1], heads, "dt_bias"));
+    const array decay =
+        with_shape(in[2], heads, "decay_scale") * softplus(widened(in[0]) + with_shape(in[1], heads, "dt_bias"));
     Arrays results{mx::astype(decay, in[0].dtype())};
     if (in.has(3)) results.push_back(mx::sigmoid(with_shape(in[3], in[0].shape(), "b")));
     return results;
   });
   op("GatedRMSNorm", kMicrosoft).build([](const Node& node) {
-    return [epsilon = node.number("epsilon", 1e-5F), is_sigmoid = node.choice("activation", {"silu", "swish", "sigmoid"}) == "sigmoid"](const Inputs& in) {
+    return [epsilon = node.number("epsilon", 1e-5F),
+            is_sigmoid = node.choice("activation", {"silu", "swish", "sigmoid"}) == "sigmoid"](const Inputs& in) {
       const array groups = mx::unflatten(widened(in[0]), -1, {-1, with_rank(in[1], 1, "the scale").shape(0)});
       const array y = fused::norm(groups, rank_of(in[0]), widened(in[1]), std::nullopt, epsilon, /*centered=*/false);
       const array gate = widened(with_shape(in[2], in[0].shape(), "the gate"));
-      return mx::astype(mx::flatten(y, -2) * (is_sigmoid ? mx::sigmoid(gate) : fused::activate(gate, Activation::silu)), in[0].dtype());
+      return mx::astype(mx::flatten(y, -2) * (is_sigmoid ? mx::sigmoid(gate) : fused::activate(gate, Activation::silu)),
+                        in[0].dtype());
     };
   });
   op("GatedAdd", kMicrosoft).lower([](const Inputs& in) {

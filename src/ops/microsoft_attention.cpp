@@ -154,8 +154,10 @@ Lowering rotary_embedding(const Node& node) {
       const array valid = fused::checked_indices(at, with_rank(cache, 2, "a cache").shape(0), in.node());
       const array rows = slice_axis(mx::take(cache, valid, 0), rank_of(at), 0, pairs);
       if (streams.empty()) return with_rank(rows, 3, "the angles");
-      if (rows.ndim() != 4 || rows.shape(0) != 3 || rows.shape(3) != std::ssize(streams)) reject("the positions or the sections do not fit");
-      return widened(mx::squeeze(mx::take_along_axis(rows, constant(streams, {1, 1, 1, rows.shape(3)}), 0), 0)) * scalar(gain, mx::float32);
+      if (rows.ndim() != 4 || rows.shape(0) != 3 || rows.shape(3) != std::ssize(streams))
+        reject("the positions or the sections do not fit");
+      return widened(mx::squeeze(mx::take_along_axis(rows, constant(streams, {1, 1, 1, rows.shape(3)}), 0), 0)) *
+             scalar(gain, mx::float32);
     };
     const array y = rotate(x, angles(in[2]), angles(in[3]), interleaved);
     return in[0].ndim() == 3 ? merge_heads(y) : y;

@@ -1,5 +1,6 @@
 // Quantisation, and the products and convolutions of 8-bit integers, whose sums are exact.
 #include "fused/product.h"
+#include "fused/quantized.h"
 #include "ops/casts.h"
 #include "ops/registry.h"
 #include "ops/slicing.h"
@@ -25,14 +26,8 @@ array aligned(const array& parameter, const array& x, int64_t given_axis, int64_
   return slice_axis(mx::repeat(with_shape(parameter, shape, "a scale or zero point"), length, axis), axis, 0, size);
 }
 
-// Rounds, adds the zero point and saturates. NaN gives the least value.
-array to_integers(const array& x, const array& zero_point, Type type) {
-  const int bits = is_narrow(type) ? bits_of(type) : 8 * static_cast<int>(size_of(type));
-  const double least = mx::issubdtype(dtype_of(carrier_of(type)), mx::signedinteger) ? -std::ldexp(1, bits - 1) : 0;
-  const array y = mx::round(widened(x)) + singles(zero_point);
-  const array low = scalar_like(least, y);
-  return mx::astype(mx::where(y > low, mx::minimum(y, scalar_like(least + std::ldexp(1, bits) - 1, y)), low),
-                    dtype_of(carrier_of(type)));
+array to_integers(const array& x, const array& scale, const array& zero_point, Type type) {
+  return fused::make(fused::Quantize{type}, x.shape(), {x, scale, singles(zero_point)}, dtype_of(carrier_of(type)));
 }
 
 Lowering quantize(const Node& node) {
@@ -44,9 +39,11 @@ Lowering quantize(const Node& node) {
     const array scale = aligned(decoded(in[1], scale_type), in[0], axis, block);
     const mx::Dtype own = is_float(type_of(scale)) ? scale.dtype() : mx::float32;
     const mx::Dtype dtype = precision == Type::none ? own : dtype_of(precision);
-    const array quotient = mx::astype(in[0], dtype) / mx::astype(scale, dtype);
+    const array x = mx::astype(in[0], dtype);
+    const array divisor = mx::astype(scale, dtype);
     const array zero_point = in.has(2) ? aligned(decoded(in[2], type), in[0], axis, block) : scalar(0, mx::float32);
-    return is_narrow_float(type) ? encode(singles(quotient) + zero_point) : to_integers(quotient, zero_point, type);
+    return is_narrow_float(type) ? encode(singles(x / divisor) + zero_point)
+                                 : to_integers(x, divisor, zero_point, type);
   };
 }
 
@@ -64,11 +61,12 @@ Lowering dequantize(const Node& node) {
 
 Arrays quantize_dynamically(const array& x) {
   const array zero = scalar_like(0, x);
-  const array least = x.size() == 0 ? zero : mx::minimum(mx::reshape(mx::min(x, /*keepdims=*/true), {}), zero);
-  const array greatest = x.size() == 0 ? zero : mx::maximum(mx::reshape(mx::max(x, /*keepdims=*/true), {}), zero);
+  const array range = x.size() == 0 ? filled({2}, 0, x.dtype()) : fused::make(fused::Range{}, {2}, {x});
+  const array least = pick(range, 0, 0);
+  const array greatest = pick(range, 0, 1);
   const array scale = mx::where(greatest == least, scalar_like(1, x), (greatest - least) / scalar_like(255, x));
-  const array zero_point = to_integers(-least / scale, zero, Type::u8);
-  return {to_integers(x / scale, zero_point, Type::u8), scale, zero_point};
+  const array zero_point = to_integers(-least, scale, zero, Type::u8);
+  return {to_integers(x, scale, zero_point, Type::u8), scale, zero_point};
 }
 
 // A vector has an entry for each row of the left factor; any other shape broadcasts as it is.
@@ -128,7 +126,8 @@ array centered_conv(const array& x, const array& weights, const Value& x_zero, c
 
 array requantized(const array& sums, const array& scale, const Inputs& in) {
   const array gain = scale / singles(mx::reshape(in[6], {}));
-  return to_integers(singles(sums) * gain, mx::reshape(in[7], {}), type_of(in[7]));
+  return fused::Quantize{type_of(in[7])}.define(
+      {singles(sums) * gain, scalar_like(1, gain), singles(mx::reshape(in[7], {}))});
 }
 
 array scaled_product(const array& a, const array& b, const array& a_scale, const array& b_scale, const Value& a_zero,

@@ -9,9 +9,12 @@ bool require_supported_types(const Graph& graph, const std::vector<ValueId>& val
   for (const ValueId id : values) {
     if (id == kAbsent) continue;
     const ValueInfo& value = graph.values[id];
-    if (value.type == Type::none) throw Refusal("an input or output is not made of tensors of a known type", "Declare the value's type in the model, and do without maps");
+    if (value.type == Type::none)
+      throw Refusal("an input or output is not made of tensors of a known type",
+                    "Declare the value's type in the model, and do without maps");
     if (size_of(narrow_too ? carrier_of(value.type) : value.type) == 0) {
-      throw Refusal(text("an input or output has the unsupported type ", name_of(value.type)), "Work on this type before or after the model, or cast it");
+      throw Refusal(text("an input or output has the unsupported type ", name_of(value.type)),
+                    "Work on this type before or after the model, or cast it");
     }
     has_container |= value.is_container;
   }
@@ -104,7 +107,9 @@ const Registry& registry() {
                                declare_sampling,         declare_scatters,
                                declare_selections,       declare_sequences,
                                declare_shapes,           declare_signal,
-                               declare_slicing, declare_block_quantization, declare_experts, declare_group_query_attention, declare_linear_attention}) {
+                               declare_slicing,          declare_block_quantization,
+                               declare_experts,          declare_group_query_attention,
+                               declare_linear_attention}) {
       declare(op);
     }
     return op;
@@ -120,11 +125,15 @@ const Declaration& declaration_for(const Node& node) {
     return sorted;
   }();
   const auto [first, last] = index.equal_range({node.domain, node.op});
-  if (first == last) throw Refusal("the operator is not implemented", "Express it in the operators of docs/operators.md, or move it out of the model");
+  if (first == last)
+    throw Refusal("the operator is not implemented",
+                  "Express it in the operators of docs/operators.md, or move it out of the model");
   const auto found = std::find_if(first, last, [&](const auto& entry) {
     return node.opset >= entry.second->first_opset && node.opset <= entry.second->last_opset;
   });
-  if (found == last) throw Refusal(text("version ", node.opset, " of the operator is not implemented"), "Convert the model to an opset from 13 to 28 with onnx.version_converter");
+  if (found == last)
+    throw Refusal(text("version ", node.opset, " of the operator is not implemented"),
+                  "Convert the model to an opset from 13 to 28 with onnx.version_converter");
   return *found->second;
 }
 

@@ -19,9 +19,15 @@ HostTensor flattened(const HostTensor& x) { return {x.type, {to_size(x.count())}
 Integers nonzero_positions(const HostTensor& x) {
   Integers found;
   with_host_type(x.type, [&]<class T>(T) {
-    for (int64_t i = 0, count = x.count(); i < count; ++i) {
-      if (x.data<T>()[i] != T(0)) found.push_back(i);
+    const std::span values(x.data<T>(), x.count());
+    // Every position is written and only some are kept, since a branch on the data would be mispredicted.
+    found.resize(std::ranges::count_if(values, [](T value) { return value != T(0); }) + 1);
+    size_t count = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      found[count] = static_cast<int64_t>(i);
+      count += values[i] != T(0) ? 1 : 0;
     }
+    found.pop_back();
   });
   return found;
 }

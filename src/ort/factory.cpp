@@ -28,7 +28,8 @@ size_t offer_devices(OrtEpFactory* factory, std::span<const OrtHardwareDevice* c
     Ort::KeyValuePairs metadata;
     metadata.Add(has_gpu_memory ? kGpuMemoryKey : kDeviceKey, std::to_string(id).c_str());
     Ort::ThrowOnError(Ort::GetEpApi().CreateEpDevice(factory, *cpu, metadata, nullptr, &offers[id]));
-    if (has_gpu_memory) Ort::ThrowOnError(Ort::GetEpApi().EpDevice_AddAllocatorInfo(offers[id], gpu_memory_info(static_cast<int>(id))));
+    if (has_gpu_memory)
+      Ort::ThrowOnError(Ort::GetEpApi().EpDevice_AddAllocatorInfo(offers[id], gpu_memory_info(static_cast<int>(id))));
   }
   return offers.size();
 }
@@ -49,7 +50,8 @@ struct Factory : OrtEpFactory {
 
   bool gpu_memory;
 
-  explicit Factory(std::string_view registration) : OrtEpFactory{}, gpu_memory(registration.ends_with(kGpuMemorySuffix)) {
+  explicit Factory(std::string_view registration)
+      : OrtEpFactory{}, gpu_memory(registration.ends_with(kGpuMemorySuffix)) {
     ort_version_supported = ORT_API_VERSION;
     GetName = [](const OrtEpFactory*) noexcept { return kProviderName; };
     GetVendor = [](const OrtEpFactory*) noexcept { return kVendor; };
@@ -57,19 +59,22 @@ struct Factory : OrtEpFactory {
     GetVersion = [](const OrtEpFactory*) noexcept { return ORTMLX_VERSION; };
     GetSupportedDevices = [](OrtEpFactory* self, const OrtHardwareDevice* const* hardware, size_t count,
                              OrtEpDevice** offers, size_t capacity, size_t* offered) noexcept {
-      return guarded([&] { *offered = offer_devices(self, {hardware, count}, {offers, capacity}, has_gpu_memory(self)); });
+      return guarded(
+          [&] { *offered = offer_devices(self, {hardware, count}, {offers, capacity}, has_gpu_memory(self)); });
     };
     CreateEp = [](OrtEpFactory* self, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const* offers, size_t,
                   const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** provider) noexcept {
       return guarded([&] {
-        const SessionEntries entries = session_entries(options, Ort::ConstKeyValuePairs(offers[0]), has_gpu_memory(self));
+        const SessionEntries entries =
+            session_entries(options, Ort::ConstKeyValuePairs(offers[0]), has_gpu_memory(self));
         *provider = std::make_unique<Provider>(entries, has_gpu_memory(self), logger).release();
       });
     };
     ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
     CreateAllocator = [](OrtEpFactory* self, const OrtMemoryInfo* info, const OrtKeyValuePairs*,
                          OrtAllocator** allocator) noexcept {
-      return guarded([&] { *allocator = has_gpu_memory(self) && info != nullptr ? make_gpu_allocator(info) : nullptr; });
+      return guarded(
+          [&] { *allocator = has_gpu_memory(self) && info != nullptr ? make_gpu_allocator(info) : nullptr; });
     };
     ReleaseAllocator = [](OrtEpFactory*, OrtAllocator* allocator) noexcept { release_gpu_allocator(allocator); };
     CreateDataTransfer = [](OrtEpFactory* self, OrtDataTransferImpl** transfer) noexcept {

@@ -29,11 +29,13 @@ HostTensor unpacked(Ort::ConstValue value, bool on_device) {
   const auto info = value.GetTensorTypeAndShapeInfo();
   const auto type = type_from(info.GetElementType());
   Shape shape = to_shape(info.GetShape());
-  if (!is_packed(type)) return HostTensor::borrow(carrier_of(type), std::move(shape), value.GetTensorRawData(), on_device);
+  if (!is_packed(type))
+    return HostTensor::borrow(carrier_of(type), std::move(shape), value.GetTensorRawData(), on_device);
 
   HostTensor tensor = HostTensor::allocate(carrier_of(type), std::move(shape));
   const int bits = bits_of(type);
-  const HostTensor bytes = on_host(HostTensor::borrow(Type::u8, packed_shape(tensor.count(), bits), value.GetTensorRawData(), on_device));
+  const HostTensor bytes =
+      on_host(HostTensor::borrow(Type::u8, packed_shape(tensor.count(), bits), value.GetTensorRawData(), on_device));
   const int sign = tensor.type == Type::i8 ? 1 << (bits - 1) : 0;
   for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
     const int field = bytes.data<uint8_t>()[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1);

@@ -26,7 +26,8 @@ bool is_runnable(Ort::ConstNode node) {
 
 }  // namespace
 
-Provider::Provider(const SessionEntries& entries, bool has_gpu_memory, const OrtLogger* logger) : OrtEp{}, logger_(logger) {
+Provider::Provider(const SessionEntries& entries, bool has_gpu_memory, const OrtLogger* logger)
+    : OrtEp{}, logger_(logger) {
   ort_version_supported = ORT_API_VERSION;
   GetName = [](const OrtEp*) noexcept { return kProviderName; };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* support) noexcept {
@@ -42,10 +43,13 @@ Provider::Provider(const SessionEntries& entries, bool has_gpu_memory, const Ort
   try {
     const Options options = Options::parse(entries);
     if (options.gpu_memory && !has_gpu_memory) {
-      reject("memory=gpu needs another entry in ONNX Runtime's list of devices. Pass it to onnxruntime_ep_mlx.append_to_session_options");
+      reject(
+          "memory=gpu needs another entry in ONNX Runtime's list of devices. Pass it to "
+          "onnxruntime_ep_mlx.append_to_session_options");
     }
     const bool is_heard = logger_.GetLoggingSeverityLevel() <= level(options.verbose);
-    session_ = std::make_shared<Session>(options, is_heard ? std::bind_front(inform, logger_, level(options.verbose)) : Session::Log());
+    session_ = std::make_shared<Session>(
+        options, is_heard ? std::bind_front(inform, logger_, level(options.verbose)) : Session::Log());
   } catch (...) {
     setup_error_ = std::current_exception();
   }
@@ -130,7 +134,8 @@ void Provider::compile(const OrtGraph** graphs, const OrtNode** fused_nodes,
   for (size_t i = 0; i < kernels.size(); ++i) {
     Graph graph = import_partition(Ort::ConstGraph(graphs[i]), Ort::ConstNode(fused_nodes[i]));
     const std::string name = Ort::ConstNode(fused_nodes[i]).GetName();
-    const GraphRunner& runner = compiled.emplace_back(std::make_unique<FusedNode>(name, std::move(graph), session_))->runner();
+    const GraphRunner& runner =
+        compiled.emplace_back(std::make_unique<FusedNode>(name, std::move(graph), session_))->runner();
     report(name, runner);
     for (const Options::InputShapes& shapes : session_->options().warm_up) {
       warm_up(runner, shapes, session_->backend().runs_until_warm());

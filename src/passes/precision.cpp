@@ -1,4 +1,3 @@
-#include <unordered_set>
 
 #include "fused/attention.h"
 #include "fused/pointwise.h"
@@ -30,7 +29,8 @@ array as_half(const array& node, Arrays inputs) {
 class Halver {
  public:
   Match rewrite(const array& node) {
-    if (node.dtype() != mx::float32 || !(is_heavy(node) || (is_light(node) && follows_halves(node)))) return std::nullopt;
+    if (node.dtype() != mx::float32 || !(is_heavy(node) || (is_light(node) && follows_halves(node))))
+      return std::nullopt;
     Arrays inputs;
     for (const array& input : node.inputs()) {
       inputs.push_back(halved(input, is(node, fused::Attention::kName) && inputs.size() == 3));
@@ -58,7 +58,7 @@ class Halver {
     return converted_.emplace(std::pair(node.id(), is_mask), mx::astype(bounded, mx::float16)).first->second;
   }
 
-  std::unordered_set<uintptr_t> results_;
+  NodeSet results_;
   std::map<std::pair<uintptr_t, bool>, array> converted_;
 };
 

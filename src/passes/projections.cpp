@@ -53,7 +53,7 @@ Arrays merge(const Arrays& members) {
 
 void merge_projections(Tape& tape) {
   std::map<std::pair<uintptr_t, int>, std::shared_ptr<Arrays>> groups;
-  std::unordered_map<uintptr_t, std::shared_ptr<Arrays>> group_of;
+  NodeMap<std::shared_ptr<Arrays>> group_of;
   for (const array& node : tape.nodes()) {
     if (!is_projection(node)) continue;
     auto& group = groups[rows_of(node)];
@@ -63,7 +63,7 @@ void merge_projections(Tape& tape) {
   }
 
   // A group is merged when its first member comes up, by which time that member's input is rewritten.
-  std::unordered_map<uintptr_t, array> results;
+  NodeMap<array> results;
   tape.rewrite([&](const array& node) -> Match {
     const auto found = group_of.find(node.id());
     if (found == group_of.end() || found->second->size() < 2) return std::nullopt;

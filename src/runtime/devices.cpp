@@ -77,7 +77,8 @@ HostTensor host_copy(const HostTensor& tensor) {
 std::unique_ptr<Backend> open_backend(const Options& options) {
   require_matching_mlx();
   const bool has_gpu = mx::cu::is_available() || mx::metal::is_available();
-  if (options.device == Options::Device::gpu || (options.gpu_memory && options.device != Options::Device::cpu) || (options.device == Options::Device::automatic && has_gpu)) {
+  if (options.device == Options::Device::gpu || (options.gpu_memory && options.device != Options::Device::cpu) ||
+      (options.device == Options::Device::automatic && has_gpu)) {
     return open_gpu(options);
   }
   return options.plain ? plain::make_backend(mx::Device::cpu, {}) : cpu::make_backend();

@@ -1,7 +1,6 @@
 #include "runtime/folder.h"
 
 #include <cstring>
-#include <unordered_set>
 
 #include "backend/cpu/cpu_backend.h"
 #include "fused/quantized.h"
@@ -53,7 +52,7 @@ bool Folder::Step::operator==(const Step& other) const {
 
 WeightPtr Folder::shared_result(const array& node) {
   const Tape tape({}, {node});
-  std::unordered_map<uintptr_t, size_t> positions;
+  NodeMap<size_t> positions;
   std::vector<Step> recipe;
   size_t hash = 0;
   for (const array& part : tape.nodes()) {
@@ -86,7 +85,8 @@ void Folder::fold(const array& node) {
 }
 
 void Folder::fold(Tape& tape) {
-  std::unordered_set<uintptr_t> varying;
+  NodeSet varying;
+  varying.reserve(tape.nodes().size());
   Arrays frontier;
   const auto varies = [&](const array& node) { return varying.contains(node.id()); };
   const auto add_constants = [&](const Arrays& operands) {
@@ -100,7 +100,8 @@ void Folder::fold(Tape& tape) {
     // An empty result is known whatever it was computed from, so no kernel ever sees one.
     const bool is_known = node.size() == 0 && node.siblings().empty();
     const bool stays_compact = is(node, fused::Dequantize::kName) || is(node, fused::Unfolded::kName);
-    if (!is(node, "Placeholder") && (is_known || (!stays_compact && std::ranges::none_of(node.inputs(), varies)))) continue;
+    if (!is(node, "Placeholder") && (is_known || (!stays_compact && std::ranges::none_of(node.inputs(), varies))))
+      continue;
     for (const array& output : node.outputs()) varying.insert(output.id());
     add_constants(node.inputs());
   }

@@ -30,7 +30,9 @@ void run_plan(const Plan& plan, const Arguments& arguments, std::span<const Host
 }  // namespace
 
 GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session, bool is_partition)
-    : graph_(std::move(graph)), session_(session), stages_(cut_into_stages(*graph_, is_partition && !session.backend().is_plain())) {
+    : graph_(std::move(graph)),
+      session_(session),
+      stages_(cut_into_stages(*graph_, is_partition && !session.backend().is_plain())) {
   const auto add_slots = [&](const std::vector<ValueId>& values) {
     for (const ValueId value : values) slots_.emplace(value, slots_.size());
   };
@@ -48,7 +50,8 @@ GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session, b
   for (const Stage& stage : stages_) {
     add_slots(stage.segment.outputs);
     for (const Member& owner : stage.segment.cache_owners) {
-      const std::vector lengths{owner.node->inputs[owner.caches->last_rows], owner.node->inputs[owner.caches->total_length]};
+      const std::vector lengths{owner.node->inputs[owner.caches->last_rows],
+                                owner.node->inputs[owner.caches->total_length]};
       add_slots(lengths);
       add_constants(lengths);
     }
@@ -67,7 +70,8 @@ GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session, b
 const HostValue& GraphRunner::read(HostValues& values, ValueId id) const {
   HostValue& value = values[slots_.at(id)];
   if (const auto found = constants_.find(id); found != constants_.end()) value = found->second;
-  if (auto* tensor = std::get_if<HostTensor>(&value); tensor != nullptr && tensor->on_device) *tensor = on_host(*tensor);
+  if (auto* tensor = std::get_if<HostTensor>(&value); tensor != nullptr && tensor->on_device)
+    *tensor = on_host(*tensor);
   return value;
 }
 
@@ -84,7 +88,8 @@ HostValues GraphRunner::run(HostValues inputs, const Threads& threads, const Des
   }
   HostValues outputs = std::move(inputs);
   outputs.clear();
-  for (const ValueId output : graph_->outputs) outputs.push_back(graph_->values[output].weight ? read(values, output) : values[slots_.at(output)]);
+  for (const ValueId output : graph_->outputs)
+    outputs.push_back(graph_->values[output].weight ? read(values, output) : values[slots_.at(output)]);
   return outputs;
 }
 
@@ -115,7 +120,8 @@ void GraphRunner::run_step(const Member& step, HostValues& values, const Threads
 HostTensor& GraphRunner::place_output(const Plan& plan, ValueId id, const Shape& shape, HostValues& values,
                                       const Destination& destination) const {
   const auto number = output_numbers_.find(id);
-  HostTensor wanted = destination && number != output_numbers_.end() ? destination(number->second, shape) : HostTensor();
+  HostTensor wanted =
+      destination && number != output_numbers_.end() ? destination(number->second, shape) : HostTensor();
   if (wanted.type == Type::none || (wanted.on_device && !plan.reads_gpu_memory)) {
     wanted = HostTensor::allocate(carrier_of(graph_->values[id].type), shape);
   }
@@ -154,12 +160,16 @@ void GraphRunner::run_segment(const Segment& segment, HostValues& values, const 
   if (!caches.empty() || !segment.keys.empty()) made.reserve(caches.size() + segment.keys.size() + 1);
   Arguments arguments;
   for (const Segment::Input& input : segment.inputs) {
-    const HostTensor& tensor = as_tensor(input.steers_shapes ? read(values, input.value) : values[slots_.at(input.value)]);
+    const HostTensor& tensor =
+        as_tensor(input.steers_shapes ? read(values, input.value) : values[slots_.at(input.value)]);
     arguments.push_back({input.is_past ? &made.emplace_back(without_rows(tensor)) : &tensor, input.steers_shapes});
   }
-  const auto add_argument = [&](HostTensor tensor) { arguments.push_back({&made.emplace_back(std::move(tensor)), false}); };
+  const auto add_argument = [&](HostTensor tensor) {
+    arguments.push_back({&made.emplace_back(std::move(tensor)), false});
+  };
   for (const KeySource& source : segment.keys) add_argument(HostTensor::of(Type::u64, {}, std::array{(*source)++}));
-  if (!caches.empty()) add_argument(HostTensor::borrow(Type::u8, {to_size(std::ssize(caches)), sizeof(Cache)}, caches.data()));
+  if (!caches.empty())
+    add_argument(HostTensor::borrow(Type::u8, {to_size(std::ssize(caches)), sizeof(Cache)}, caches.data()));
 
   const PlanPtr plan = session_.plan_for(&segment, {arguments.data(), arguments.size()}, !is_last,
                                          std::bind_front(&Segment::trace, &segment, std::cref(*graph_)));
@@ -171,7 +181,7 @@ void GraphRunner::run_segment(const Segment& segment, HostValues& values, const 
   for (size_t i = 0; i < segment.outputs.size(); ++i) {
     const ValueId id = segment.outputs[i];
     const bool is_cache = values[slots_.at(id)].index() != 0;
-    results.push_back(is_cache ? &plan->outputs[i]
+    results.push_back(is_cache  ? &plan->outputs[i]
                       : is_last ? &place_output(*plan, id, plan->outputs[i].shape, values, destination)
                                 : &place_output(*plan, id, plan->outputs[i].shape, values, nullptr));
   }
@@ -225,14 +235,14 @@ std::optional<HostValues> GraphRunner::run_whole(const HostValues& inputs, const
   const HostTensor count = HostTensor::borrow(Type::i64, {}, &trips);
   arguments.push_back({&count, true});
 
-  const PlanPtr plan =
-      session_.plan_for(this, {arguments.data(), arguments.size()}, /*feeds_host=*/false, [&](const Arrays& traced, Folder& folder, Origins*) {
-        const auto first_captured = traced.begin() + std::ssize(inputs);
-        return lowering({traced.begin(), first_captured}, [&](Arrays formals) {
-          formals.insert(formals.end(), first_captured, traced.end() - 1);
-          return trace(formals, folder);
-        });
-      });
+  const PlanPtr plan = session_.plan_for(this, {arguments.data(), arguments.size()}, /*feeds_host=*/false,
+                                         [&](const Arrays& traced, Folder& folder, Origins*) {
+                                           const auto first_captured = traced.begin() + std::ssize(inputs);
+                                           return lowering({traced.begin(), first_captured}, [&](Arrays formals) {
+                                             formals.insert(formals.end(), first_captured, traced.end() - 1);
+                                             return trace(formals, folder);
+                                           });
+                                         });
   if (plan->outputs.empty()) return std::nullopt;
   HostValues results;
   results.reserve(plan->outputs.size());

@@ -17,8 +17,8 @@ class GraphRunner {
   const Graph& graph() const { return *graph_; }
   const std::vector<Stage>& stages() const { return stages_; }
 
-  // Only caches and the outputs of the last segment are sent to their destinations, since those may be the memory of inputs.
-  // Any number of threads may call this at once.
+  // Only caches and the outputs of the last segment are sent to their destinations, since those may be the memory of
+  // inputs. Any number of threads may call this at once.
   HostValues run(HostValues inputs, const Threads& threads, const Destination& destination = nullptr) const;
 
  private:
@@ -32,10 +32,12 @@ class GraphRunner {
   // Brings the value to the host.
   const HostValue& read(HostValues& values, ValueId id) const;
   void run_step(const Member& step, HostValues& values, const Threads& threads) const;
-  void run_segment(const Segment& segment, HostValues& values, const Threads& threads,
-                   const Destination& destination, bool is_last) const;
-  HostTensor& place_output(const Plan& plan, ValueId id, const Shape& shape, HostValues& values, const Destination& destination) const;
-  void bind_caches(const Segment& segment, const Plan& plan, HostValues& values, const Destination& destination, std::span<Cache> caches) const;
+  void run_segment(const Segment& segment, HostValues& values, const Threads& threads, const Destination& destination,
+                   bool is_last) const;
+  HostTensor& place_output(const Plan& plan, ValueId id, const Shape& shape, HostValues& values,
+                           const Destination& destination) const;
+  void bind_caches(const Segment& segment, const Plan& plan, HostValues& values, const Destination& destination,
+                   std::span<Cache> caches) const;
 
   std::shared_ptr<const Graph> graph_;
   Session& session_;

@@ -22,7 +22,10 @@ void PlanCache::clear() {
   backend_.trim(0);
 }
 
-void PlanCache::insert(std::string signature, PlanPtr plan) {
+void PlanCache::insert(const void* owner, std::string signature, PlanPtr plan) {
+  // Shapes that never come back would otherwise fill the whole limit. Each owner adds room for a few of its own.
+  constexpr size_t kMostPlans = 1024;
+  constexpr size_t kPlansPerOwner = 4;
   std::list<Entry> evicted;  // Destroyed after the lock is released, since freeing may wait for a device.
   std::unique_lock lock(mutex_);
   own_bytes_ += plan->own_bytes + signature.size();
@@ -30,7 +33,9 @@ void PlanCache::insert(std::string signature, PlanPtr plan) {
   entries_.emplace_front(std::move(signature), std::move(plan));
   index_.emplace(entries_.front().first, entries_.begin());
 
-  while (entries_.size() > 1 && own_bytes_ + *context_bytes_.rbegin() > limit_bytes_) {
+  owners_.insert(owner);
+  while (entries_.size() > kMostPlans + kPlansPerOwner * owners_.size() ||
+         (entries_.size() > 1 && own_bytes_ + *context_bytes_.rbegin() > limit_bytes_)) {
     const auto& [key, oldest] = entries_.back();
     own_bytes_ -= oldest->own_bytes + key.size();
     context_bytes_.erase(context_bytes_.find(oldest->executable->context_bytes()));

@@ -1,4 +1,4 @@
-// Plans by signature, bounded in bytes; the least recently used goes first.
+// Plans by signature, bounded in bytes and in number; the least recently used goes first.
 #pragma once
 
 #include <list>
@@ -31,7 +31,7 @@ class PlanCache {
   PlanPtr find(std::string_view signature);
 
   // The newest plan is kept even if it alone is over the limit.
-  void insert(std::string signature, PlanPtr plan);
+  void insert(const void* owner, std::string signature, PlanPtr plan);
 
   void clear();
 
@@ -43,6 +43,7 @@ class PlanCache {
   std::mutex mutex_;
   std::list<Entry> entries_;  // Most recently used first.
   std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
+  std::set<const void*> owners_;
   size_t own_bytes_ = 0;
   std::multiset<size_t> context_bytes_;  // Plans share contexts, so only the largest counts.
 };

@@ -41,7 +41,8 @@ std::vector<ValueId> values_read(const Node& node) {
   return values;
 }
 
-Member::Member(const Graph& graph, const Node& node, bool owns_caches) : node(&node), op(ops::resolve(graph, node)), label(node.label()) {
+Member::Member(const Graph& graph, const Node& node, bool owns_caches)
+    : node(&node), op(ops::resolve(graph, node)), label(node.label()) {
   if (op.declaration->draws != nullptr && op.declaration->draws(node)) keys = seeded_keys(node);
   if (owns_caches) {
     caches = &op.declaration->cache_ports.value();
@@ -54,7 +55,8 @@ std::span<const size_t> Member::host_indices() const {
 }
 
 Arrays Segment::trace(const Graph& graph, const Arrays& arguments, Folder& folder, Origins* origins) const {
-  std::vector<ops::Value> values(graph.values.size());
+  ankerl::unordered_dense::map<ValueId, ops::Value> values;
+  values.reserve(2 * members.size());
   auto argument = arguments.begin();
   for (const Input& input : inputs) values[input.value] = *argument++;
   int first_cache = 0;

@@ -26,14 +26,14 @@ struct Member {
   const Node* node;
   ops::Operator op;
   std::string label;
-  KeySource keys;  // Null unless it draws random numbers.
+  KeySource keys;                           // Null unless it draws random numbers.
   const ops::CachePorts* caches = nullptr;  // Null unless they are passed by reference.
 };
 
 struct Segment {
   struct Input {
     ValueId value;
-    bool steers_shapes;  // Its elements are part of the signature.
+    bool steers_shapes;    // Its elements are part of the signature.
     bool is_past = false;  // It is passed by reference.
   };
 

@@ -83,7 +83,7 @@ PlanPtr Session::plan_for(const void* owner, Arguments arguments, bool feeds_hos
     plan = plans_.find(signature);  // Another run may have made it meanwhile.
     if (plan) return;
     plan = make_plan(arguments, feeds_host, trace);
-    plans_.insert(std::move(signature), plan);
+    plans_.insert(owner, std::move(signature), plan);
   });
   return plan;
 }

@@ -52,7 +52,8 @@ class Cutter {
     // The lengths come from a mask that grows with every token, so they get the first stage to themselves.
     const std::vector<bool> prelude = find_prelude(graph, cache_owners);
     const bool has_prelude = std::ranges::count(prelude, true) > 0;
-    for (size_t i = 0; i < graph.nodes.size(); ++i) add(graph.nodes[i], cache_owners[i], has_prelude && !prelude[i] ? 1 : 0);
+    for (size_t i = 0; i < graph.nodes.size(); ++i)
+      add(graph.nodes[i], cache_owners[i], has_prelude && !prelude[i] ? 1 : 0);
   }
 
   std::vector<Stage> stages() && {
@@ -148,7 +149,8 @@ class Cutter {
       segment.cache_owners.push_back(member);
       for (const size_t index : member.caches->pasts) pasts.insert(member.node->inputs[index]);
     }
-    for (const ValueId input : inputs) segment.inputs.push_back({input, steering.contains(input), pasts.contains(input)});
+    for (const ValueId input : inputs)
+      segment.inputs.push_back({input, steering.contains(input), pasts.contains(input)});
   }
 
   const Graph& graph_;
@@ -160,7 +162,8 @@ class Cutter {
 }  // namespace
 
 std::vector<Stage> cut_into_stages(const Graph& graph, bool passes_caches_by_reference) {
-  return Cutter(graph, passes_caches_by_reference ? find_cache_owners(graph) : std::vector<bool>(graph.nodes.size())).stages();
+  return Cutter(graph, passes_caches_by_reference ? find_cache_owners(graph) : std::vector<bool>(graph.nodes.size()))
+      .stages();
 }
 
 }  // namespace ortmlx

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <set>
-#include <unordered_map>
 
 #include "core/mlx.h"
 #include "core/timeline.h"
@@ -35,7 +34,7 @@ class Origins {
 
   Timeline& timeline_;
   std::vector<std::string> names_;
-  std::unordered_map<uintptr_t, Entry> entries_;
+  NodeMap<Entry> entries_;
 };
 
 }  // namespace ortmlx

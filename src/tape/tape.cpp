@@ -5,7 +5,10 @@
 
 namespace ortmlx {
 
-Tape::Tape(Arrays inputs, Arrays outputs, Origins* origins) : inputs_(std::move(inputs)), outputs_(std::move(outputs)), origins_(origins) { sort(); }
+Tape::Tape(Arrays inputs, Arrays outputs, Origins* origins)
+    : inputs_(std::move(inputs)), outputs_(std::move(outputs)), origins_(origins) {
+  sort();
+}
 
 int Tape::uses(const array& node) const {
   const auto found = uses_.find(node.id());
@@ -49,7 +52,7 @@ void Tape::sort() {
 }
 
 bool Tape::rewrite(const Rule& rule) {
-  std::unordered_map<uintptr_t, array> replacements;
+  NodeMap<array> replacements;
   const auto redirect = [&](Arrays& operands) {
     if (replacements.empty()) return;
     for (array& operand : operands) {
@@ -59,7 +62,8 @@ bool Tape::rewrite(const Rule& rule) {
   const auto offer = [&](const array& node) {
     if (auto replacement = rule(node)) {
       if (origins_ != nullptr) origins_->inherit(*replacement, node);
-      uses_[replacement->id()] += uses(node);
+      const int count = uses(node);
+      uses_[replacement->id()] += count;
       replacements.emplace(node.id(), std::move(*replacement));
     }
   };

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <unordered_map>
 
 #include "core/mlx.h"
 
@@ -40,7 +39,7 @@ class Tape {
   Arrays outputs_;
   Origins* origins_;
   Arrays nodes_;
-  std::unordered_map<uintptr_t, int> uses_;
+  NodeMap<int> uses_;
 };
 
 }  // namespace ortmlx

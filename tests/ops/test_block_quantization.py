@@ -33,8 +33,13 @@ class Factor:
 def product(rows, depth, columns, dtype=f32, **format):
     factor, bias = Factor(depth, columns, dtype=dtype, **format), weight((columns,), dtype)
     return Case(
-        "MatMulNBits", Random((*rows, depth), dtype), *factor.inputs, bias,
-        expect=lambda a: a @ factor.matrix + bias, roundings=6, **factor.attributes,
+        "MatMulNBits",
+        Random((*rows, depth), dtype),
+        *factor.inputs,
+        bias,
+        expect=lambda a: a @ factor.matrix + bias,
+        roundings=6,
+        **factor.attributes,
     )
 
 
@@ -65,7 +70,9 @@ test_operator = table(cases())
 
 def test_gathering_out_of_range_gives_zeros(backend):
     g = Graph()
-    y = g.GatherBlockQuantized(weight((7, 8), u8, 0, 255), Random((4,), i64, 7, 99), weight((7, 1)), block_size=16, **MS)
+    y = g.GatherBlockQuantized(
+        weight((7, 8), u8, 0, 255), Random((4,), i64, 7, 99), weight((7, 1)), block_size=16, **MS
+    )
     check(g, [y], backend, expect=lambda _: np.zeros((4, 16)))
 
 
@@ -79,7 +86,9 @@ def test_weights_that_change_and_an_epilogue(backend):
 @pytest.mark.parametrize("rows", [1, 2, 11])
 def test_accuracy_level_4_errs_no_more_than_int8_must(bits, rows, backend):
     g, factor = Graph(), Factor(200, 37, bits, zeros="packed")
-    ours = session(g.model(g.MatMulNBits(Random((rows, 200)), *factor.inputs, accuracy_level=4, **factor.attributes)), backend)
+    ours = session(
+        g.model(g.MatMulNBits(Random((rows, 200)), *factor.inputs, accuracy_level=4, **factor.attributes)), backend
+    )
     a = g.feeds()["v0"]
     expected = a @ factor.matrix
     assert np.linalg.norm(ours.run(None, {"v0": a})[0] - expected) < 0.006 * np.linalg.norm(expected)

@@ -57,7 +57,9 @@ def test_norms_of_the_heads(by_reference, backend):
             )
         rest += [None] * 5 + scales if g is fused else []
         g.results = g.GroupQueryAttention(q, k, v, *rest, outputs=3, num_heads=2, kv_num_heads=2, do_rotary=1, **MS)
-    results = (session(g.model(*g.results[: 1 + 2 * by_reference]), backend).run(None, g.feeds()) for g in (fused, apart))
+    results = (
+        session(g.model(*g.results[: 1 + 2 * by_reference]), backend).run(None, g.feeds()) for g in (fused, apart)
+    )
     for actual, expected in zip(*results, strict=True):
         assert_close(actual, expected, roundings=4)
 
@@ -119,7 +121,17 @@ def quantised(layers, bits, block):
 def other_cases():
     r = Random
     offsets, starts = np.zeros((3, 3), i32), np.array([0, 1, 4, 6], i32)
-    yield Case("PackedMultiHeadAttention", *[r((6, 16))] * 3, None, offsets, starts, num_heads=2, expect=packed, roundings=4, **MS)
+    yield Case(
+        "PackedMultiHeadAttention",
+        *[r((6, 16))] * 3,
+        None,
+        offsets,
+        starts,
+        num_heads=2,
+        expect=packed,
+        roundings=4,
+        **MS,
+    )
     for layout in (0, 1):
         sections = {"mrope_section": [4, 2, 2], "mrope_layout": layout, "num_heads": 2}
         yield Case("MRotaryEmbedding", r((2, 3, 32)), r((3, 2, 3), i64, 0, 99), *angles(8, f32), **sections, **MS)
@@ -135,16 +147,26 @@ def other_cases():
     taps = weight((4, 1, 3))
     yield Case("CausalConvWithState", r((2, 4, 5)), taps, weight((4,)), r((2, 4, 4)), outputs=2, dilation=2, **MS)
     yield Case("CausalConvWithState", r((2, 5, 2, 2)), taps, None, r((2, 2, 2, 2)), outputs=2, channels_last=1, **MS)
-    yield Case("VarlenCausalConvWithState", r((6, 4)), taps, starts, None, r((3, 4, 2)), outputs=2, activation="silu", **MS)
+    yield Case(
+        "VarlenCausalConvWithState", r((6, 4)), taps, starts, None, r((3, 4, 2)), outputs=2, activation="silu", **MS
+    )
     delta = {"outputs": 2, "qk_l2_norm": 1, "beta_activation": "sigmoid", "roundings": 10} | MS
     for gate in ("softplus", "sigmoid"):
         gates = r((6, 4)), r((6, 4)), r((3, 4, 3, 8)), weight((4,)), weight((4,), low=0)
-        yield Case("GatedDeltaNet", r((6, 2, 8)), r((6, 2, 8)), r((6, 4, 3)), starts, *gates, gate_activation=gate, **delta)
+        yield Case(
+            "GatedDeltaNet", r((6, 2, 8)), r((6, 2, 8)), r((6, 4, 3)), starts, *gates, gate_activation=gate, **delta
+        )
     gates = r((2, 3, 4), **decay), r((2, 3, 4)), r((2, 4, 3, 8))
     yield Case("GatedDeltaNet", r((2, 3, 2, 8)), r((2, 3, 2, 8)), r((2, 3, 4, 3)), None, *gates, **delta)
     yield Case("GatedDeltaNet", r((2, 3, 44)), None, None, None, *gates, **delta)
 
-    swiglu = {"activation_type": "swiglu", "swiglu_fusion": 1, "activation_alpha": 1.7, "activation_beta": 1.0, "swiglu_limit": 3.0}
+    swiglu = {
+        "activation_type": "swiglu",
+        "swiglu_fusion": 1,
+        "activation_alpha": 1.7,
+        "activation_beta": 1.0,
+        "swiglu_limit": 3.0,
+    }
     for tokens in (1, 9):
         routed, common = (r((tokens, 32)), r((tokens, 6))), {"k": 2, "roundings": 30} | MS
         second = weight((6, 32, 64)), weight((6, 32))
@@ -160,13 +182,25 @@ def other_cases():
     scales = weight((5, 4), low=0.5).astype(ml_dtypes.float8_e4m3fn)
     fp4 = np.stack([codes & 15, codes >> 4], 2).reshape(5, 64).view(ml_dtypes.float4_e2m1fn).astype(f32)
     yield Case(
-        "MatMulBlockQuantizedFp4Weight", r((3, 64), f16), codes, scales.view("u1"), np.array(0.5, f32), roundings=4,
-        expect=lambda a: a @ (fp4 * scales.astype(f32).repeat(16, 1) / 2).T, **MS,
+        "MatMulBlockQuantizedFp4Weight",
+        r((3, 64), f16),
+        codes,
+        scales.view("u1"),
+        np.array(0.5, f32),
+        roundings=4,
+        expect=lambda a: a @ (fp4 * scales.astype(f32).repeat(16, 1) / 2).T,
+        **MS,
     )
     fp8 = weight((5, 40)).astype(ml_dtypes.float8_e4m3fn)
     yield Case(
-        "MatMulBlockQuantizedFp8Weight", r((3, 40), f16), fp8, weight((5, 3)), block_size=16, roundings=4,
-        expect=lambda a: a @ (fp8.astype(f32) * weight((5, 3)).repeat(16, 1)[:, :40]).T, **MS,
+        "MatMulBlockQuantizedFp8Weight",
+        r((3, 40), f16),
+        fp8,
+        weight((5, 3)),
+        block_size=16,
+        roundings=4,
+        expect=lambda a: a @ (fp8.astype(f32) * weight((5, 3)).repeat(16, 1)[:, :40]).T,
+        **MS,
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import decoders
 import models
-from harness import Graph, Random, f16, weight
+from harness import Graph, Random, f16, f32, weight
 from onnxruntime_ep_mlx import EP_NAME, _installation
 from onnxruntime_ep_mlx.cli import doctor, main, verify
 
@@ -32,12 +32,14 @@ def command(capsys, tmp_path, monkeypatch):
 
 def saved(g, output, path, shape=(2, 8), **options):
     model = g.model(output)
-    model.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("v0", model.graph.input[0].type.tensor_type.elem_type, shape))
+    model.graph.input[0].CopyFrom(
+        onnx.helper.make_tensor_value_info("v0", model.graph.input[0].type.tensor_type.elem_type, shape)
+    )
     onnx.save(model, path, **options)
     return path
 
 
-def chain(g, dtype=np.dtype("f"), layers=8):
+def chain(g, dtype=f32, layers=8):
     x = g.value(Random((2, 8), dtype))
     for _ in range(layers):
         x = g.Tanh(g.Add(g.MatMul(x, weight((8, 8), dtype)), x))
@@ -76,7 +78,7 @@ def test_verify_passes(model, verdict, command):
     assert (code, report["verdict"]) == (0, verdict)
 
 
-@pytest.mark.parametrize("dtype", [np.dtype("f"), f16])
+@pytest.mark.parametrize("dtype", [f32, f16])
 def test_verify_names_a_planted_fault(dtype, command, tmp_path, monkeypatch):
     def with_a_fault(model, provider, *rest):
         model = onnx.ModelProto.FromString(model.SerializeToString())
@@ -110,7 +112,9 @@ def test_verify_knows_rounding_that_adds_up(command, tmp_path):
 def test_bench(command, tmp_path):
     g = Graph()
     path = saved(g, chain(g), tmp_path / "m.onnx", shape=("rows", 8))
-    code, report = command("bench", path, "--sweep", "rows=1,9", "--threads", 1, 2, "--seconds", 0.02, "--plot", "p.png")
+    code, report = command(
+        "bench", path, "--sweep", "rows=1,9", "--threads", 1, 2, "--seconds", 0.02, "--plot", "p.png"
+    )
     ours = [row for row in report["rows"] if row["provider"] == EP_NAME]
     assert (code, [(row["size"], row["threads"]) for row in ours]) == (0, [(1, 1), (1, 2), (9, 1), (9, 2)])
     assert all(0 < row["p50_ms"] <= row["p99_ms"] and 0 <= row["copy_percent"] < 100 for row in ours)
@@ -144,7 +148,9 @@ def test_doctor(command, monkeypatch):
 @pytest.mark.parametrize("name", ["explain", "verify"])
 def test_one_line_names_the_file_and_the_cause(name, spoil, words, cause, tmp_path, capsys):
     g = Graph()
-    path = saved(g, chain(g), tmp_path / "my modèl.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    path = saved(
+        g, chain(g), tmp_path / "my modèl.onnx", save_as_external_data=True, location="weights", size_threshold=0
+    )
     spoil(path)
     assert main([name, str(path), *words]) == 2
     [line] = capsys.readouterr().err.splitlines()

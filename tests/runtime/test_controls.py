@@ -36,7 +36,9 @@ def test_the_timeline_names_nodes_and_is_complete_after_every_run(tuned, tmp_pat
         session(model, tuned | {"trace": str(tmp_path / "absent/trace")})
 
 
-@pytest.mark.parametrize(("variable", "shown"), [("VERBOSE", "plans [1 Negative]"), ("CLAIM_DEBUG", "declines Cast node")])
+@pytest.mark.parametrize(
+    ("variable", "shown"), [("VERBOSE", "plans [1 Negative]"), ("CLAIM_DEBUG", "declines Cast node")]
+)
 def test_variables_that_log(variable, shown, monkeypatch, capfd):
     g = Graph()
     model = g.model(g.Cast(g.Neg(Random((2,))), to=8)).SerializeToString()
@@ -87,7 +89,9 @@ def test_deterministic_runs_give_equal_bits(backend):
 @pytest.mark.parametrize("name", ["bert-tiny", "vit-tiny", "resnet18"])
 def test_half_precision_for_a_float32_model(name, tuned):
     path, feeds = models.exported(name), models.feeds(name, 3, 20)
-    [actual], [expected] = (x.run(None, feeds) for x in (session(path, tuned | {"precision": "fp16"}), cpu_session(path)))
+    [actual], [expected] = (
+        x.run(None, feeds) for x in (session(path, tuned | {"precision": "fp16"}), cpu_session(path))
+    )
     assert actual.dtype == np.float32
     assert 2e-5 < np.abs(actual - expected).max() / np.abs(expected).max() < 5e-3
 

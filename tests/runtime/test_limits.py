@@ -21,7 +21,12 @@ def test_a_chain_of_100_000_nodes(tuned):
 
 @pytest.mark.parametrize(
     ("shape", "message"),
-    [([2**31, 1], "dimension outside"), ([2**30, 2**30, 1], r"2\^48 elements"), ([-5, 1], "-5"), ([2**23, 2**23, 1], "memory|alloc")],
+    [
+        ([2**31, 1], "dimension outside"),
+        ([2**30, 2**30, 1], r"2\^48 elements"),
+        ([-5, 1], "-5"),
+        ([2**23, 2**23, 1], "memory|alloc"),
+    ],
 )
 def test_impossible_shapes(shape, message, tuned):
     g = Graph()
@@ -43,7 +48,9 @@ def test_deeply_nested_branches(tuned):
     for depth in range(1, 30):
         other = f"b () => (float[] z{depth}) {{ z{depth} = Abs(x) }}"
         text = f"y{depth} = If(c) <then_branch = a () => (float[] y{depth - 1}) {{ {text} }}, else_branch = {other}>"
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> g (bool c, float[] x) => (float[] y29) {{ {text} }}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["" : 21]> g (bool c, float[] x) => (float[] y29) {{ {text} }}'
+    )
     assert session(model, tuned).run(None, {"c": np.array(True), "x": np.ones(1, f32)})[0] == -1
 
 
@@ -71,5 +78,7 @@ assert run(1) == 1
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
 def test_plans_give_way_when_memory_runs_short():
-    output = subprocess.check_output([sys.executable, "-c", UNDER_A_CAP], cwd=Path(__file__).parents[1], text=True, timeout=120)
+    output = subprocess.check_output(
+        [sys.executable, "-c", UNDER_A_CAP], cwd=Path(__file__).parents[1], text=True, timeout=120
+    )
     assert "out of host memory" in output

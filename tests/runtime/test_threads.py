@@ -62,15 +62,19 @@ SCRIPTS = {
             except Exception as error: print("spawn" in str(error), flush=True)
             os._exit(0)
         os.wait()""",
+    # ONNX Runtime's own binding aborts if a run returns to a Python that is exiting, so these never end.
     "exit while daemon threads plan and run": """
-        session, started = load(), threading.Event()
-        def work(first):
-            for rows in range(first, 10**6):
-                run(session, 1 + rows % 5000)
-                started.set()
-        for first in range(4):
-            threading.Thread(target=work, args=(1000 * first,), daemon=True).start()
-        print(started.wait())""",
+        import onnx.parser
+        model = onnx.parser.parse_model('''<ir_version: 10, opset_import: ["" : 21]>
+        g (float[] x, bool c) => (float[] y) {
+          y = Loop("", c, x) <body = b (int64 i, bool d, float[] v) => (bool e, float[] w) {
+            e = Identity(d) s = Sin(v) w = Concat <axis = 0> (s, x) }> }''')
+        onnx.save(model, sys.argv[1])
+        feeds = {"x": np.ones(1, "f"), "c": np.array(True)}
+        for _ in range(3):
+            threading.Thread(target=load().run, args=(None, feeds), daemon=True).start()
+        time.sleep(0.2)
+        print(threading.active_count() == 4)""",
     "unregister, and register again": """
         run(load())
         ort.unregister_execution_provider_library(ep.EP_NAME)

@@ -52,7 +52,10 @@ class _Judge:
         self.is_quantised = any(
             "Quantize" in node.op_type or node.op_type in ("MatMulNBits", "QMoE") for node in self.model.graph.node
         )
-        is_coarse = self.options.get("precision") == "fp16" or self.options.get("allow_tf32", "").lower() in ("1", "true")
+        is_coarse = self.options.get("precision") == "fp16" or self.options.get("allow_tf32", "").lower() in (
+            "1",
+            "true",
+        )
         self.tolerance = COARSE_TOLERANCE if self.is_half or self.is_quantised or is_coarse else SINGLE_TOLERANCE
 
     def differences(self, model: ModelProto, feeds: Feeds, other_feeds: Feeds | None = None) -> dict[str, list[float]]:
@@ -147,7 +150,9 @@ def run(arguments: Namespace, progress: Progress) -> Report:
 
 def show(report: Report, console: Console) -> None:
     table = Table("Output", "First run", "Replay", caption="Largest difference over largest value")
-    worst_first = sorted(report["outputs"].items(), key=lambda row: [-(1e9 if x is None else x) for x in row[1].values()])
+    worst_first = sorted(
+        report["outputs"].items(), key=lambda row: [-(1e9 if x is None else x) for x in row[1].values()]
+    )
     for name, both in worst_first[:8]:
         table.add_row(name, *("unequal" if x is None else f"{x:.1e}" for x in both.values()))
     console.print(table)
@@ -156,7 +161,9 @@ def show(report: Report, console: Console) -> None:
     elif report["verdict"] == "rounding":
         console.print("The results differ only by the rounding of reduced precision.", style="green")
     else:
-        console.print(f"The results diverge at {report['node']['operator']} node {report['node']['name']!r}.", style="red")
+        console.print(
+            f"The results diverge at {report['node']['operator']} node {report['node']['name']!r}.", style="red"
+        )
         if report["draws_random_numbers"]:
             console.print("It draws random numbers, which differ between providers.")
         console.print("To reproduce it, verify {} with --inputs {}".format(*report["files"]), soft_wrap=True)

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backend/cpu/kernels/dispatch.h"
+#include "fused/quantized.h"
 #include "fused/ranking.h"
 
 namespace ortmlx::cpu {
@@ -66,6 +67,15 @@ Kernel top_positions(const array& node) {
 Kernel dense_kernel(const array& node) {
   const std::string_view name = node.primitive().name();
   if (name == "Arange") return arange(node);
+  const auto* quantize = fused::as<fused::Quantize>(node);
+  if (name == fused::Range::kName || quantize != nullptr) {
+    const Arrays& inputs = node.inputs();
+    const auto count = static_cast<int64_t>(inputs[0].size());
+    if (inputs[0].dtype() != mx::float32) return nullptr;
+    if (quantize == nullptr) return make_range_kernel(count);
+    const bool is_per_tensor = inputs[1].size() == 1 && inputs[2].size() == 1;
+    return is_per_tensor && size_of(quantize->type) == 1 ? make_rounding_kernel(count, quantize->type) : nullptr;
+  }
   if (name != fused::TopPositions::kName) return nullptr;
   return with_host_type(type_of(node.inputs()[0]), [&]<class T>(T) { return top_positions<T>(node); });
 }

@@ -11,7 +11,8 @@ using namespace steps;
 
 // Packs `factor` [batch..., depth..., columns] into panels, as MatrixJob describes. Half-precision weights
 // stay in half precision. The result is [batch..., elements of one packed matrix].
-View pack(Builder& builder, const View& factor, int batch_rank, PanelShape panels = panel_shape(), bool widens = false) {
+View pack(Builder& builder, const View& factor, int batch_rank, PanelShape panels = panel_shape(),
+          bool widens = false) {
   const auto [lanes, panel] = panels;
   View source = factor;
   for (int axis = 0; axis < batch_rank; ++axis) source.shape[axis] = factor.compact().shape[axis];
@@ -93,11 +94,19 @@ View schedule_quantized_product(Builder& builder, const array& node) {
   const fused::Dequantize& spec = *fused::as<fused::Dequantize>(inputs[1]);
   const Arrays& parts = inputs[1].inputs();
   const int width = QuantizedJob::kPanelVectors * panel_shape().lanes;
-  const auto in_panels = [&](const View& rows) { return pack(builder, rows.permuted({1, 0}), 0, {width, width}, /*widens=*/true); };
+  const auto in_panels = [&](const View& rows) {
+    return pack(builder, rows.permuted({1, 0}), 0, {width, width}, /*widens=*/true);
+  };
   const View left = builder.with_contiguous_rows(builder.view(inputs[0]), Type::f32);
   const QuantizedJob job{make_loop<1>(left.shape, axis_range(0, left.rank() - 1), {left.strides}),
-                         node.shape(-1), spec.depth, spec.bits, spec.block, parts[1].shape(1), spec.allows_bytes,
-                         static_cast<float>(epilogue.alpha), epilogue.activation};
+                         node.shape(-1),
+                         spec.depth,
+                         spec.bits,
+                         spec.block,
+                         parts[1].shape(1),
+                         spec.allows_bytes,
+                         static_cast<float>(epilogue.alpha),
+                         epilogue.activation};
   View result = builder.allocate(Type::f32, node.shape());
   builder.emit({result, left, in_panels(in_fours(builder, builder.view(parts[0]), 1)),
                 builder.dense(builder.view(epilogue.bias(inputs)), Type::f32),
@@ -108,19 +117,78 @@ View schedule_quantized_product(Builder& builder, const array& node) {
   return result;
 }
 
-// The input with its zero padding written out, channels last.
-View padded_input(Builder& builder, const array& input, const fused::Window& window) {
-  const Axes order = channels_last(rank_of(input));
+// The input with zeros around it, channels last.
+View padded(Builder& builder, const View& x, const Shape& before, const Shape& after) {
+  const Axes order = channels_last(x.rank());
   Shape starts{0, 0};
-  Shape shape = input.shape();
-  for (int axis = 0; axis < window.rank(); ++axis) {
-    starts.push_back(window.pads_before[axis]);
-    shape[axis + 2] += window.pads_before[axis] + window.overhang(axis, input.shape(axis + 2));
+  Shape shape = x.shape;
+  for (size_t axis = 0; axis < before.size(); ++axis) {
+    starts.push_back(before[axis]);
+    shape[axis + 2] += before[axis] + after[axis];
   }
-  if (shape == input.shape()) return builder.dense(builder.view(input), Type::f32, order);
-  const View padded = builder.allocate(Type::f32, shape, order);
-  builder.copy_padded(padded, builder.view(input), starts, builder.constant(weight_of(scalar(0, mx::float32))));
-  return padded;
+  if (shape == x.shape) return builder.dense(x, Type::f32, order);
+  View result = builder.allocate(Type::f32, shape, order);
+  builder.copy_padded(result, x, starts, builder.constant(weight_of(scalar(0, mx::float32))));
+  return result;
+}
+
+// Each output position is a row of the left factor, read in place as one run for each tap. The operands are those
+// of a MatrixJob, and the input has its padding.
+void convolve(Builder& builder, const fused::Conv& conv, const std::vector<View>& operands) {
+  const auto& [window, groups, epilogue] = conv;
+  const View& result = operands[0];
+  const View& x = operands[1];
+  const View& weights = operands[2];
+  const int rank = x.rank();
+  const int group_inputs = x.shape[1] / groups;
+  const int group_outputs = result.shape[1] / groups;
+  Strides positions = x.strides;
+  Shape patch = window.kernel;
+  Strides patch_strides;
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    positions[axis + 2] *= window.strides[axis];
+    patch_strides.push_back(x.strides[axis + 2] * window.dilations[axis]);
+  }
+  patch.push_back(group_inputs);
+  patch_strides.push_back(1);
+  const Loop<1> taps = make_loop<1>(patch, axis_range(0, rank - 1), {patch_strides});
+  Axes row_axes = channels_last(rank);
+  row_axes.pop_back();
+
+  MatrixJob job = job_with(epilogue, group_outputs, result.shape[1], weights.type);
+  job.batch = make_loop<4>({groups}, {0}, {{group_outputs}, {group_inputs}, {weights.strides[0]}, {group_outputs}});
+  job.rows = make_loop<1>(result.shape, row_axes, {positions});
+  job.run_length = taps.inner_stride(0) == 1 ? static_cast<int>(taps.inner_size()) : 1;
+  for (int64_t tap = 0; tap < taps.count; tap += job.run_length) job.runs.push_back(taps.at(tap).of[0]);
+
+  builder.emit(operands, make_kernel(job));
+}
+
+// Of one long signal, only the two ends need a padded copy. Returns false if it is not that.
+bool convolve_in_three(Builder& builder, const fused::Conv& conv, const std::vector<View>& operands) {
+  constexpr int64_t kFewestElements = 1 << 16;
+  const fused::Window& window = conv.window;
+  const View& x = operands[1];
+  if (window.rank() != 1 || x.shape[0] != 1 || window.strides[0] != 1 || x.count() < kFewestElements ||
+      x.shape[2] < 8 * window.span(0) || window.pads_before[0] >= window.span(0) ||
+      window.overhang(0, x.shape[2]) >= window.span(0))
+    return false;
+  const View dense = builder.dense(x, Type::f32, channels_last(3));
+  const auto reach = static_cast<int>(window.span(0)) - 1;
+  const std::array cuts{0, window.pads_before[0], window.output[0] - window.overhang(0, x.shape[2]), window.output[0]};
+  for (int part = 0; part < 3; ++part) {
+    const int count = cuts[part + 1] - cuts[part];
+    if (count == 0) continue;
+    const int first = std::max(cuts[part] - window.pads_before[0], 0);
+    std::vector<View> own = operands;
+    own[1] = padded(builder, dense.narrowed(2, first, part == 1 ? count + reach : reach), {part == 0 ? count : 0},
+                    {part == 2 ? count : 0});
+    for (const int operand : {0, 4}) {
+      if (own[operand]) own[operand] = own[operand].narrowed(2, cuts[part], count);
+    }
+    convolve(builder, conv, own);
+  }
+  return true;
 }
 
 }  // namespace
@@ -154,45 +222,28 @@ View schedule_product(Builder& builder, const array& node) {
   return result;
 }
 
-// Each output position is a row of the left factor, read in place as one run for each tap.
 View schedule_conv(Builder& builder, const array& node) {
-  const auto& [window, groups, epilogue] = *fused::as<fused::Conv>(node);
+  const fused::Conv& conv = *fused::as<fused::Conv>(node);
   const Arrays& inputs = node.inputs();
   const int rank = rank_of(node);
-  const int group_inputs = inputs[1].shape(1);
-  const int group_outputs = node.shape(1) / groups;
-  const View x = padded_input(builder, inputs[0], window);
 
   // [groups, outputs, inputs, kernel...] as [groups, kernel..., inputs, outputs].
   Axes factor_order = axis_range(2, rank + 1);
   factor_order[0] = 0;
   factor_order.insert(factor_order.end(), {2, 1});
-  const View weights = pack(builder, builder.view(inputs[1]).split(0, group_outputs).permuted(factor_order), 1);
+  std::vector<View> operands{
+      builder.allocate(Type::f32, node.shape(), channels_last(rank)), builder.view(inputs[0]),
+      pack(builder, builder.view(inputs[1]).split(0, node.shape(1) / conv.groups).permuted(factor_order), 1),
+      builder.dense(builder.view(conv.epilogue.bias(inputs)), Type::f32),
+      builder.dense(builder.view(conv.epilogue.residual(inputs)), Type::f32, channels_last(rank))};
+  if (convolve_in_three(builder, conv, operands)) return operands[0];
 
-  Strides positions = x.strides;
-  Shape patch = window.kernel;
-  Strides patch_strides;
-  for (int axis = 0; axis < window.rank(); ++axis) {
-    positions[axis + 2] *= window.strides[axis];
-    patch_strides.push_back(x.strides[axis + 2] * window.dilations[axis]);
-  }
-  patch.push_back(group_inputs);
-  patch_strides.push_back(1);
-  const Loop<1> taps = make_loop<1>(patch, axis_range(0, rank - 1), {patch_strides});
-  Axes row_axes = channels_last(rank);
-  row_axes.pop_back();
-
-  MatrixJob job = job_with(epilogue, group_outputs, node.shape(1), weights.type);
-  job.batch = make_loop<4>({groups}, {0}, {{group_outputs}, {group_inputs}, {weights.strides[0]}, {group_outputs}});
-  job.rows = make_loop<1>(node.shape(), row_axes, {positions});
-  job.run_length = taps.inner_stride(0) == 1 ? static_cast<int>(taps.inner_size()) : 1;
-  for (int64_t tap = 0; tap < taps.count; tap += job.run_length) job.runs.push_back(taps.at(tap).of[0]);
-
-  const View result = builder.allocate(Type::f32, node.shape(), channels_last(rank));
-  builder.emit({result, x, weights, builder.dense(builder.view(epilogue.bias(inputs)), Type::f32),
-                builder.dense(builder.view(epilogue.residual(inputs)), Type::f32, channels_last(rank))},
-               make_kernel(job));
-  return result;
+  Shape after;
+  for (int axis = 0; axis < conv.window.rank(); ++axis)
+    after.push_back(conv.window.overhang(axis, inputs[0].shape(axis + 2)));
+  operands[1] = padded(builder, operands[1], conv.window.pads_before, after);
+  convolve(builder, conv, operands);
+  return operands[0];
 }
 
 }  // namespace ortmlx::cpu

@@ -37,9 +37,9 @@ class Problem {
   Problem(const Gpu& gpu, const MatrixJob& job)
       : job_(job),
         library_(library(gpu.id)),
-        compute_(is_double()                               ? CUBLAS_COMPUTE_64F
+        compute_(is_double()                                        ? CUBLAS_COMPUTE_64F
                  : job.type == Type::f32 && gpu.settings.allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                           : CUBLAS_COMPUTE_32F),
+                                                                    : CUBLAS_COMPUTE_32F),
         result_(matrix(0, job.columns, job.rows, job.result_stride)),
         left_(matrix(1, job.depth, job.rows, job.left_stride)),
         right_(matrix(2, job.depth, job.columns, job.right_stride)) {}

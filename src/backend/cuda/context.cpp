@@ -99,7 +99,7 @@ Layout::Layout(const steps::Schedule& schedule, bool has_device_tensors)
     : inputs(schedule.input_bytes, 0),
       outputs(schedule.output_bytes, inputs.end),
       size(outputs.end + schedule.arena_bytes),
- is_staged(!has_device_tensors && outputs.end <= kLargestStaged) {}
+      is_staged(!has_device_tensors && outputs.end <= kLargestStaged) {}
 
 Context::Context(const Gpu& gpu) : gpu_(gpu) {
   for (Event& event : arrivals_) event = make_event(cudaEventDisableTiming);

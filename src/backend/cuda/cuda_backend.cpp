@@ -64,7 +64,9 @@ class CudaTarget final : public Target {
   void attend(Builder& builder, const CacheJob& job, std::vector<View> operands) override {
     const int splits = cache_splits(gpu_, job);
     const bool has_sinks = static_cast<bool>(operands[CacheJob::kSinks]);
-    if (splits > 1) operands.push_back(builder.allocate(Type::f32, {job.batch * job.queries * job.heads, 1 + splits * (job.size + 2)}));
+    if (splits > 1)
+      operands.push_back(
+          builder.allocate(Type::f32, {job.batch * job.queries * job.heads, 1 + splits * (job.size + 2)}));
     builder.emit(operands, make_kernel(gpu_, job, has_sinks));
   }
 
@@ -102,7 +104,8 @@ class CudaBackend final : public Backend {
     const CurrentDevice device(gpu_.id);
     CudaTarget target(gpu_);
     Schedule steps = schedule(std::move(tape), target);
-    const bool is_recordable = gpu_.settings.replays && !target.uses_host() && steps.nested_calls <= kMostRecordedLoopCalls;
+    const bool is_recordable =
+        gpu_.settings.replays && !target.uses_host() && steps.nested_calls <= kMostRecordedLoopCalls;
     return std::make_unique<CudaExecutable>(std::move(steps), is_recordable, gpu_, contexts_);
   }
 
@@ -147,6 +150,8 @@ std::string diagnose(int device_id) {
 }  // namespace ortmlx::cuda
 
 extern "C" const ortmlx::cuda::Module ortmlx_cuda_module{
-    ortmlx::cuda::diagnose, [](const ortmlx::GpuSettings& settings) -> std::unique_ptr<ortmlx::Backend> {
+    ortmlx::cuda::diagnose,
+    [](const ortmlx::GpuSettings& settings) -> std::unique_ptr<ortmlx::Backend> {
       return std::make_unique<ortmlx::cuda::CudaBackend>(settings);
-    }, ortmlx::cuda::allocate_for_caller, ortmlx::cuda::release_for_caller, ortmlx::cuda::copy_for_caller};
+    },
+    ortmlx::cuda::allocate_for_caller, ortmlx::cuda::release_for_caller, ortmlx::cuda::copy_for_caller};

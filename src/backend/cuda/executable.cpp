@@ -11,7 +11,11 @@ constexpr size_t kGraphBytesPerStep = 8192;
 
 CudaExecutable::CudaExecutable(steps::Schedule schedule, bool recordable, const Gpu& gpu,
                                ContextPool<Context>& contexts)
-    : schedule_(std::move(schedule)), layouts_{Layout(schedule_, false), Layout(schedule_, true)}, recordable_(recordable), gpu_(gpu), contexts_(contexts) {}
+    : schedule_(std::move(schedule)),
+      layouts_{Layout(schedule_, false), Layout(schedule_, true)},
+      recordable_(recordable),
+      gpu_(gpu),
+      contexts_(contexts) {}
 
 size_t CudaExecutable::own_bytes() const {
   return schedule_.own_bytes() + (recordable_ ? schedule_.calls() * kGraphBytesPerStep : 0);
@@ -43,7 +47,8 @@ void CudaExecutable::run(const Invocation& invocation) const {
 void CudaExecutable::enqueue(const Context& context, Queue& queue, const Invocation& invocation, bool tunes) const {
   const Layout& layout = layout_for(invocation);
   const std::vector<void*> bases = context.bases(layout);
-  const Frame frame{{invocation.threads, context.fault(), queue.is_recording() ? nullptr : invocation.timeline}, queue, tunes};
+  const Frame frame{
+      {invocation.threads, context.fault(), queue.is_recording() ? nullptr : invocation.timeline}, queue, tunes};
   context.enqueue_before(layout, queue);
   for (const steps::Step& step : schedule_.steps) step.run(bases, frame);
   context.enqueue_after(layout, queue);
@@ -63,7 +68,8 @@ void CudaExecutable::launch(const Context& context, const Invocation& invocation
   lock.unlock();
   if (const bool is_tuned = is_tuned_; recording.version != context.version() || recording.is_tuned != is_tuned) {
     const Span span(invocation.timeline, "plan", "record");
-    recording = {queue.record([&](Queue& recorder) { enqueue(context, recorder, invocation, false); }), context.version(), is_tuned};
+    recording = {queue.record([&](Queue& recorder) { enqueue(context, recorder, invocation, false); }),
+                 context.version(), is_tuned};
   }
   check(cudaGraphLaunch(recording.graph.get(), queue.stream()));
 }

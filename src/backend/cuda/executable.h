@@ -31,7 +31,9 @@ class CudaExecutable final : public Executable {
 
   void enqueue(const Context& context, Queue& queue, const Invocation& invocation, bool tunes) const;
   void launch(const Context& context, const Invocation& invocation) const;
-  const Layout& layout_for(const Invocation& invocation) const { return layouts_[invocation.has_device_tensors ? 1 : 0]; }
+  const Layout& layout_for(const Invocation& invocation) const {
+    return layouts_[invocation.has_device_tensors ? 1 : 0];
+  }
 
   steps::Schedule schedule_;
   std::array<Layout, 2> layouts_;

@@ -109,7 +109,8 @@ std::shared_ptr<std::byte> allocate_on_device(size_t size) {
 void* allocate_for_caller(int id, size_t size) {
   const CurrentDevice device(id);
   void* memory = nullptr;
-  check_allocation(cudaMallocFromPoolAsync(&memory, std::max<size_t>(size, 1), pool_for_caller(id), cudaStreamLegacy), id, size);
+  check_allocation(cudaMallocFromPoolAsync(&memory, std::max<size_t>(size, 1), pool_for_caller(id), cudaStreamLegacy),
+                   id, size);
   await_default_stream();
   return memory;
 }

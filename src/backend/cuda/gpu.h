@@ -73,7 +73,7 @@ struct Gpu {
   int id;
   GpuSettings settings;
   std::string name;  // With the version of its driver.
-  int generation;  // The major compute capability.
+  int generation;    // The major compute capability.
   int multiprocessors;
   int shared_bytes;  // The most that a block may have.
 

@@ -70,7 +70,13 @@ struct QuantizedProduct {
   // The weights as [columns, depth].
   View unpacked(Builder& builder) const {
     const View weights = builder.allocate(job.type, {job.columns, job.blocks << job.block_shift});
-    builder.emit({weights, {}, operands[QuantizedJob::kCodes], {}, {}, operands[QuantizedJob::kScales], operands[QuantizedJob::kZeros]},
+    builder.emit({weights,
+                  {},
+                  operands[QuantizedJob::kCodes],
+                  {},
+                  {},
+                  operands[QuantizedJob::kScales],
+                  operands[QuantizedJob::kZeros]},
                  make_unpacking_kernel(job));
     return weights.narrowed(1, 0, job.depth);
   }
@@ -82,16 +88,18 @@ QuantizedProduct quantized_product(Builder& builder, const array& node, std::vec
   const fused::Dequantize& spec = *fused::as<fused::Dequantize>(node.inputs()[1]);
   const Arrays& parts = node.inputs()[1].inputs();
   View codes = builder.dense(builder.view(parts[0]), Type::u8);
-  if (codes.offset % kVectorBytes != 0) builder.copy(codes = builder.allocate(Type::u8, codes.shape), builder.view(parts[0]));
+  if (codes.offset % kVectorBytes != 0)
+    builder.copy(codes = builder.allocate(Type::u8, codes.shape), builder.view(parts[0]));
   operands[QuantizedJob::kCodes] = codes;
   operands.push_back(builder.dense(builder.view(parts[1]), type_of(node)));
   operands.push_back(parts.size() > 2 ? builder.dense(builder.view(parts[2]), type_of(node)) : View{});
   const auto is_constant = [&](int operand) { return !operands[operand] || builder.is_constant(operands[operand]); };
   const View& left = operands[QuantizedJob::kLeft];
-  return {{left.strides[0], left.shape[0], node.shape(-1), spec.depth, spec.bits, std::countr_zero<unsigned>(spec.block),
-           parts[1].shape(1), static_cast<float>(epilogue.alpha), type_of(node), epilogue.activation,
-           is_constant(QuantizedJob::kCodes) && is_constant(QuantizedJob::kScales) && is_constant(QuantizedJob::kZeros)},
-          std::move(operands)};
+  return {
+      {left.strides[0], left.shape[0], node.shape(-1), spec.depth, spec.bits, std::countr_zero<unsigned>(spec.block),
+       parts[1].shape(1), static_cast<float>(epilogue.alpha), type_of(node), epilogue.activation,
+       is_constant(QuantizedJob::kCodes) && is_constant(QuantizedJob::kScales) && is_constant(QuantizedJob::kZeros)},
+      std::move(operands)};
 }
 
 bool reads_each_pixel_alone(const WindowShape& window) {
@@ -120,7 +128,10 @@ View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
   Axes transposed = axis_range(0, batch_rank + 2);
   std::swap(transposed[batch_rank], transposed[batch_rank + 1]);
   View result = builder.allocate(type, node.shape());
-  std::vector<View> operands{result, left, {}, builder.dense(builder.view(epilogue.bias(inputs)), type),
+  std::vector<View> operands{result,
+                             left,
+                             {},
+                             builder.dense(builder.view(epilogue.bias(inputs)), type),
                              builder.dense(builder.view(epilogue.residual(inputs)), type)};
   View& right = operands[2];
   if (is(inputs[1], fused::Dequantize::kName)) {
@@ -142,7 +153,7 @@ View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
   job.result_stride = job.columns;
   job.left_stride = left.strides[batch_rank];
   job.right_stride = right.strides[batch_rank];
-  builder.emit(operands,               of_bytes ? make_byte_kernel(job) : make_kernel(gpu, job));
+  builder.emit(operands, of_bytes ? make_byte_kernel(job) : make_kernel(gpu, job));
   return result;
 }
 

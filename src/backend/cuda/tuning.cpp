@@ -90,16 +90,16 @@ Launcher fastest(const Gpu& gpu, const MatrixJob& job, const Operands& operands,
     }
   }
   const auto time_all = [&] {
-  const auto repeats = static_cast<int>(std::clamp(2e10 / multiplications(job), 2.0, 12.0));
-  std::vector<float> times;
-  times.reserve(candidates.size());
-  for (const Launcher& candidate : candidates) times.push_back(milliseconds(candidate, repeats, operands, queue));
-  // A grid that fills the GPU keeps the next kernel from fetching its weights early, which timing one product
-  // with warm weights cannot show.
-  for (size_t i = 0; i < own.size(); ++i) {
-    if (own[i].blocks > gpu.multiprocessors) times[i] += kCrowdingMilliseconds * static_cast<float>(repeats);
-  }
-  return static_cast<size_t>(std::ranges::min_element(times) - times.begin());
+    const auto repeats = static_cast<int>(std::clamp(2e10 / multiplications(job), 2.0, 12.0));
+    std::vector<float> times;
+    times.reserve(candidates.size());
+    for (const Launcher& candidate : candidates) times.push_back(milliseconds(candidate, repeats, operands, queue));
+    // A grid that fills the GPU keeps the next kernel from fetching its weights early, which timing one product
+    // with warm weights cannot show.
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (own[i].blocks > gpu.multiprocessors) times[i] += kCrowdingMilliseconds * static_cast<float>(repeats);
+    }
+    return static_cast<size_t>(std::ranges::min_element(times) - times.begin());
   };
   std::string key = key_of(gpu, job, operands) + text(gpu.name, ' ', blas_version(), ' ', candidates.size());
   for (const Tiling& tiling : own) key += text(' ', tiling.rows, 'x', tiling.columns, 'x', tiling.splits);

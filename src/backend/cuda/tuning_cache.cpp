@@ -8,7 +8,8 @@
 
 namespace ortmlx::cuda {
 
-size_t remembered_choice(const std::string& folder, const std::string& key, size_t count, const std::function<size_t()>& choose) {
+size_t remembered_choice(const std::string& folder, const std::string& key, size_t count,
+                         const std::function<size_t()>& choose) {
   if (folder.empty()) return choose();
   const std::string path = text(folder, '/', std::hex, std::hash<std::string>()(key));
   size_t choice = 0;

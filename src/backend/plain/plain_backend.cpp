@@ -18,9 +18,11 @@ constexpr size_t kBytesPerNode = 1024;
 class PlainExecutable final : public Executable {
  public:
   PlainExecutable(const Tape& tape, mx::Device device, const GpuSettings& settings)
-      : tape_(with_check_results(tape)), device_(device), allow_tf32_(settings.allow_tf32),
-// On the CPU, compiling would need a C++ compiler at run time.
-compiles_(device == mx::Device::gpu && settings.replays && !settings.deterministic) {
+      : tape_(with_check_results(tape)),
+        device_(device),
+        allow_tf32_(settings.allow_tf32),
+        // On the CPU, compiling would need a C++ compiler at run time.
+        compiles_(device == mx::Device::gpu && settings.replays && !settings.deterministic) {
     fused::expand(tape_, [](const array&) { return false; });
     // MLX's compiler writes captured scalars into kernels with seven digits, so constants are arguments.
     for (const array& node : tape_.nodes()) {
@@ -100,7 +102,7 @@ compiles_(device == mx::Device::gpu && settings.replays && !settings.determinist
   }
 
   Arrays replay(const Arrays& arguments) const {
-    std::unordered_map<uintptr_t, array> values;
+    NodeMap<array> values;
     for (size_t i = 0; i < leaves_.size(); ++i) values.emplace(leaves_[i].id(), arguments[i]);
     for (const array& node : tape_.nodes()) {
       if (values.contains(node.id())) continue;

@@ -54,9 +54,7 @@ Builder::Builder(const Tape& tape, Target& target, std::shared_ptr<Checks> check
   }
 }
 
-bool Builder::is_output(const array& node) const {
-  return outputs_.contains(node.id());
-}
+bool Builder::is_output(const array& node) const { return outputs_.contains(node.id()); }
 
 int Builder::add_buffer(int base, size_t arena_bytes, WeightPtr weight) {
   buffers_.push_back({base, std::move(weight)});

@@ -1,8 +1,6 @@
 // Collects the buffers and steps of a schedule.
 #pragma once
 
-#include <unordered_set>
-
 #include "backend/steps/arena.h"
 #include "backend/steps/target.h"
 
@@ -80,8 +78,8 @@ class Builder {
 
   const Tape& tape_;
   Target& target_;
-  std::unordered_map<uintptr_t, View> views_;
-  std::unordered_set<uintptr_t> outputs_;
+  StableNodeMap<View> views_;
+  NodeSet outputs_;
   std::vector<Buffer> buffers_;
   std::vector<Allocation> allocations_;         // One for each buffer.
   std::vector<std::vector<Operand>> operands_;  // One list for each step.

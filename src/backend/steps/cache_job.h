@@ -9,13 +9,26 @@ namespace ortmlx::steps {
 // The result and the rotated queries are dense [batch, queries, heads, size]. Rows are contiguous.
 struct CacheJob {
   // The first five stand where those of an AttentionJob do.
-  enum Operand : uint8_t { kResult, kRotated, kKeyCache, kValueCache, kLastRows, kQueries, kKeys, kValues, kCosines, kSines, kSinks, kScratch };
+  enum Operand : uint8_t {
+    kResult,
+    kRotated,
+    kKeyCache,
+    kValueCache,
+    kLastRows,
+    kQueries,
+    kKeys,
+    kValues,
+    kCosines,
+    kSines,
+    kSinks,
+    kScratch
+  };
 
   int batch, queries, heads, cache_heads, size;
-  int added;               // Rows of keys and values: as many as queries, or none.
-  int64_t strides[3][3];   // Of the new queries, keys and values: batch, head, position.
-  int pairs, angles;       // The columns and rows of the table of angles.
-  int64_t check;           // Reports a position beyond that table.
+  int added;              // Rows of keys and values: as many as queries, or none.
+  int64_t strides[3][3];  // Of the new queries, keys and values: batch, head, position.
+  int pairs, angles;      // The columns and rows of the table of angles.
+  int64_t check;          // Reports a position beyond that table.
   int window;
   float scale, softcap;
   Type type, cache_type;

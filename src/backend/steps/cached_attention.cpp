@@ -28,14 +28,16 @@ void schedule_cached_attention(Builder& builder, const array& node) {
   job.interleaved = settings.interleaved;
 
   const View& table = builder.view(inputs[3]);
-  std::vector<View> operands{builder.view(outputs[0]), builder.allocate(type, outputs[0].shape()), table.narrowed(0, 0, 1),
-                             table.narrowed(0, 1, 1), builder.dense(builder.view(inputs[4]), Type::i32)};
+  std::vector<View> operands{builder.view(outputs[0]), builder.allocate(type, outputs[0].shape()),
+                             table.narrowed(0, 0, 1), table.narrowed(0, 1, 1),
+                             builder.dense(builder.view(inputs[4]), Type::i32)};
   for (int i = 0; i < 3; ++i) {
     const View rows = inputs[i].size() == 0 ? View{} : builder.with_contiguous_rows(builder.view(inputs[i]), type);
     if (rows) std::copy_n(rows.strides.begin(), 3, job.strides[i]);
     operands.push_back(rows);
   }
-  for (const int i : {5, 6}) operands.push_back(settings.rotates ? builder.dense(builder.view(inputs[i]), type) : View{});
+  for (const int i : {5, 6})
+    operands.push_back(settings.rotates ? builder.dense(builder.view(inputs[i]), type) : View{});
   operands.push_back(settings.has_sinks ? builder.dense(builder.view(inputs.back()), type) : View{});
   if (settings.rotates) {
     job.angles = inputs[5].shape(0);

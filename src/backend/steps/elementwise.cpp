@@ -130,7 +130,7 @@ class Compiler {
   const std::function<bool(const array&)>& is_member_;
   std::vector<Instruction> code_;
   std::vector<std::vector<uint8_t>> arguments_;
-  std::unordered_map<uintptr_t, uint8_t> values_;
+  NodeMap<uint8_t> values_;
 };
 
 // An upper bound on what a group asks of a program.
@@ -172,8 +172,8 @@ bool ElementwiseGroups::accepts(const array& node) { return opcode_of(node).has_
 // From the last node back, a node joins the group of its readers if they all belong to one.
 ElementwiseGroups::ElementwiseGroups(const Tape& tape) {
   constexpr uintptr_t kMixed = 0;
-  std::unordered_map<uintptr_t, uintptr_t> readers;
-  std::unordered_map<uintptr_t, Demand> demands;
+  NodeMap<uintptr_t> readers;
+  NodeMap<Demand> demands;
   for (const array& output : tape.outputs()) readers[output.id()] = kMixed;
   for (auto node = tape.nodes().rbegin(); node != tape.nodes().rend(); ++node) {
     uintptr_t root = kMixed;

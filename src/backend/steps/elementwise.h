@@ -17,7 +17,7 @@ class ElementwiseGroups {
   void schedule(Builder& builder, const array& node) const;
 
  private:
-  std::unordered_map<uintptr_t, uintptr_t> roots_;  // For each elementwise node, its group's last member.
+  NodeMap<uintptr_t> roots_;  // For each elementwise node, its group's last member.
 };
 
 }  // namespace ortmlx::steps

@@ -135,7 +135,9 @@ struct Sight {
   int past = -1;   // How many come before the first query's own. If negative, all are seen.
   int window = 0;  // If not 0, only so many of the latest.
 
-  ORTMLX_ANYWHERE int last(int query, int keys) const { return past < 0 || past + query >= keys ? keys : past + query + 1; }
+  ORTMLX_ANYWHERE int last(int query, int keys) const {
+    return past < 0 || past + query >= keys ? keys : past + query + 1;
+  }
   ORTMLX_ANYWHERE int first(int query, int keys) const {
     return window > 0 && last(query, keys) > window ? last(query, keys) - window : 0;
   }

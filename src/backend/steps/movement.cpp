@@ -80,6 +80,12 @@ View pad(Builder& builder, const array& node) {
 // The result has the axes of the indices, then those of the data.
 View gather(Builder& builder, const array& node) {
   const Axes axes = state_of<mx::Gather>(node).first;
+  // Slices that are read as often as there are any are worth making contiguous, for later readers too.
+  if (const View& given = first_input(builder, node); node.ndim() > 0 && node.shape(-1) > 1 &&
+                                                      !given.has_contiguous_rows() && !builder.is_constant(given) &&
+                                                      std::cmp_greater_equal(node.size(), given.count())) {
+    builder.bind(node.inputs()[0], builder.dense(given, given.type));
+  }
   const View& data = first_input(builder, node);
   const int index_rank = rank_of(node) - data.rank();
   // MLX's take moves the indices' axes to where the indexed axis was, so put them there in memory.

@@ -23,14 +23,15 @@ Scheduler find_scheduler(const array& node, const Target& target) {
 }
 
 // The quantised weights that something other than the right side of a product reads.
-std::unordered_set<uintptr_t> weights_to_unpack(const Tape& tape) {
-  std::unordered_set<uintptr_t> found;
+NodeSet weights_to_unpack(const Tape& tape) {
+  NodeSet found;
   const auto note = [&](const Arrays& operands, const array* exempt) {
     for (const array& operand : operands) {
       if (&operand != exempt && is(operand, fused::Dequantize::kName)) found.insert(operand.id());
     }
   };
-  for (const array& node : tape.nodes()) note(node.inputs(), is(node, fused::Product::kName) ? &node.inputs()[1] : nullptr);
+  for (const array& node : tape.nodes())
+    note(node.inputs(), is(node, fused::Product::kName) ? &node.inputs()[1] : nullptr);
   note(tape.outputs(), nullptr);
   return found;
 }
@@ -56,7 +57,7 @@ void schedule_with_mlx(Builder& builder, const array& node) {
 }  // namespace
 
 Schedule schedule(Tape tape, Target& target, std::shared_ptr<Checks> checks) {
-  const std::unordered_set<uintptr_t> unpacked = weights_to_unpack(tape);
+  const NodeSet unpacked = weights_to_unpack(tape);
   fused::expand(tape, [&](const array& node) {
     if (is(node, fused::Dequantize::kName)) return !unpacked.contains(node.id());
     return ElementwiseGroups::accepts(node) || find_scheduler(node, target) != nullptr || target.has_dense_kernel(node);

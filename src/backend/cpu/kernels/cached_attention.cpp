@@ -15,6 +15,7 @@ namespace {
 using Job = CacheJob;
 
 constexpr int kFewestQueriesTiled = 8;
+constexpr int kRowsFetchedAhead = 8;
 
 template <class T>
 HWY_INLINE Floats load_floats(const T* from, int64_t count) {
@@ -74,7 +75,8 @@ class Attender {
     const Job job = job_;
     ORTMLX_INDEPENDENT
     for (int pair = 0; pair < job.pairs; ++pair) {
-      job.rotate_pair(to, from, operands_.get<float>(Job::kCosines) + angle, operands_.get<float>(Job::kSines) + angle, pair);
+      job.rotate_pair(to, from, operands_.get<float>(Job::kCosines) + angle, operands_.get<float>(Job::kSines) + angle,
+                      pair);
     }
     std::copy(from + 2 * job.pairs, from + job.size, to + 2 * job.pairs);
   }
@@ -92,7 +94,8 @@ class Attender {
     }
     for (int position = 0; position < job_.queries; ++position) {
       for (int own = head * job_.group(); own < (head + 1) * job_.group(); ++own) {
-        rotate(operands_.get<float>(Job::kRotated) + job_.row_of(sequence, position, own), Job::kQueries, sequence, own, position);
+        rotate(operands_.get<float>(Job::kRotated) + job_.row_of(sequence, position, own), Job::kQueries, sequence, own,
+               position);
       }
     }
   }
@@ -109,6 +112,8 @@ class Attender {
     for (int key = 0; key < count; ++key) {
       Floats sum = splat(0);
       for_each_vector(size, [&](int64_t i, int64_t n) ORTMLX_INLINED {
+        __builtin_prefetch(keys + (key + kRowsFetchedAhead) * size + i);
+        __builtin_prefetch(values + key * size + i, 0, 2);
         sum = hn::MulAdd(load(kFloats, asked + i, n), load_floats(keys + key * size + i, n), sum);
       });
       scores[key] = job_.score(hn::ReduceSum(kFloats, sum));
@@ -125,7 +130,8 @@ class Attender {
       for (int key = 0; key < count; ++key) {
         HWY_UNROLL(4)
         for (int v = 0; v < kAbreast; ++v) {
-          sums[v] = hn::MulAdd(splat(scores[key]), load_floats(values + key * size + start + v * kLanes, lanes(v)), sums[v]);
+          sums[v] =
+              hn::MulAdd(splat(scores[key]), load_floats(values + key * size + start + v * kLanes, lanes(v)), sums[v]);
         }
       }
       HWY_UNROLL(4)
@@ -146,7 +152,8 @@ class Attender {
       operands.at[operand] = to;
       for (int head = 0; head < job_.cache_heads; ++head, to += length) {
         const T* from = rows(operand, sequence, head);
-        for_each_vector(length, [&](int64_t i, int64_t n) ORTMLX_INLINED { store(kFloats, load_floats(from + i, n), to + i, n); });
+        for_each_vector(
+            length, [&](int64_t i, int64_t n) ORTMLX_INLINED { store(kFloats, load_floats(from + i, n), to + i, n); });
       }
     }
     AttentionJob job = job_.attention(1, length);

@@ -13,6 +13,25 @@ namespace {
 
 constexpr int64_t kChunk = 4096;
 
+// Short contiguous rows, for which finding each one anew would cost more than copying it.
+template <class T>
+void gather_rows(const GatherJob& job, const Operands& operands, int64_t first, int64_t last) {
+  const auto& loop = job.loop;
+  const int axis = loop.rank - 2;
+  const int64_t length = loop.inner_size();
+  const hn::ScalableTag<T> tag;
+  for (int64_t row = first; row < last;) {
+    auto at = loop.at(row, loop.rank - 1);
+    for (const int64_t end = std::min(last, round_up(row + 1, loop.shape[axis])); row < end; ++row) {
+      T* to = operands.get<T>(0) + at.of[0];
+      const T* from = operands.get<T>(1) + job.chosen(operands, at);
+      for_each_vector<hn::MaxLanes(tag)>(
+          length, [&](int64_t i, int64_t n) ORTMLX_INLINED { store(tag, load(tag, from + i, n), to + i, n); });
+      for (int k = 0; k < kMaxLoopOperands; ++k) at.of[k] += loop.strides[k][axis];
+    }
+  }
+}
+
 template <class T>
 void gather_chunks(const GatherJob& job, const Operands& operands, int64_t first, int64_t last) {
   const auto& loop = job.loop;
@@ -20,6 +39,8 @@ void gather_chunks(const GatherJob& job, const Operands& operands, int64_t first
   bool index_varies = false;
   for (int k = 0; k < job.index_count; ++k) index_varies |= loop.inner_stride(k + 2) != 0;
 
+  if (!index_varies && loop.rank > 1 && loop.inner_stride(1) == 1 && chunks_per_row == 1)
+    return gather_rows<T>(job, operands, first, last);
   for (int64_t chunk = first; chunk < last; ++chunk) {
     const int64_t row = chunks_per_row == 1 ? chunk : chunk / chunks_per_row;
     const int64_t start = (chunk - row * chunks_per_row) * kChunk;

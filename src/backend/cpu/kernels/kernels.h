@@ -75,4 +75,8 @@ steps::Kernel make_kernel(const MatrixJob& job);
 steps::Kernel make_kernel(const QuantizedJob& job);
 steps::Kernel make_kernel(const ExactProductJob& job);
 
+// fused::Range, and fused::Quantize with one scale and a type of 8 bits, on dense float32.
+steps::Kernel make_range_kernel(int64_t count);
+steps::Kernel make_rounding_kernel(int64_t count, Type type);
+
 }  // namespace ortmlx::cpu

@@ -103,9 +103,12 @@ class Multiplier {
                          : packed(operands.get<float>(2) + at.of[2] + slice.start * job_.unpacked_stride + column,
                                   slice.length, tile.columns);
         factor += depth * width * element_size;
-        tile.prefetch = reinterpret_cast<uintptr_t>(factor);
-        tile.prefetch_step =
-            static_cast<int>(std::min<int64_t>(ceil_div<int64_t>(width * element_size, ceil_div(rows, kTileRows)), 64));
+        // One tile reads the panel only once, so fetching far ahead would only take turns with it.
+        const bool streams = rows <= kTileRows;
+        tile.prefetch = reinterpret_cast<uintptr_t>(streams ? factor - depth * width * element_size + 4096 : factor);
+        tile.prefetch_step = static_cast<int>(
+            streams ? width * element_size
+                    : std::min<int64_t>(ceil_div<int64_t>(width * element_size, ceil_div(rows, kTileRows)), 64));
         for (int row = 0, height = 0; row < rows; row += height) {
           height = next_tile_rows(rows - row);
           for (int i = 0; i < height; ++i) tile.left[i] = left[row + i] + slice.start;

@@ -47,11 +47,13 @@ HWY_INLINE void round_block(float* to, const float* from, int count, int block) 
   const hn::FixedTag<int8_t, 16> sixteen;
   static constexpr auto kOrder = [] {
     std::array<int8_t, 16> order{};
-    for (int i = 0; i < 16; ++i) order[i] = static_cast<int8_t>(i / (4 * kFields) * 4 * kFields + i % 4 * kFields + i / 4 % kFields);
+    for (int i = 0; i < 16; ++i)
+      order[i] = static_cast<int8_t>(i / (4 * kFields) * 4 * kFields + i % 4 * kFields + i / 4 % kFields);
     return order;
   }();
   for (int i = 0; i < block; i += 16) {
-    hn::StoreU(hn::TableLookupBytes(hn::LoadU(sixteen, bytes + i), hn::LoadU(sixteen, kOrder.data())), sixteen, bytes + i);
+    hn::StoreU(hn::TableLookupBytes(hn::LoadU(sixteen, bytes + i), hn::LoadU(sixteen, kOrder.data())), sixteen,
+               bytes + i);
   }
   to[block / 4] = scale + hn::ReduceSum(kFloats, poison);
   to[block / 4 + 1] = static_cast<float>(-hn::ReduceSum(kIntegers, sum));
@@ -92,9 +94,11 @@ HWY_NOINLINE void multiply_piece(const Job& job, Piece& piece) {
   const uint32_t* codes = piece.codes;
   int64_t k = 0;
   for (int64_t block = 0; block < job.blocks; ++block) {
-    const auto scale = [&](int v) ORTMLX_INLINED { return hn::LoadU(kFloats, piece.scales + block * kWidth + v * kLanes); };
+    const auto scale = [&](int v)
+                           ORTMLX_INLINED { return hn::LoadU(kFloats, piece.scales + block * kWidth + v * kLanes); };
     const auto zero = [&](int v) ORTMLX_INLINED {
-      return piece.zeros == nullptr ? splat(1 << (kBits - 1)) : hn::LoadU(kFloats, piece.zeros + block * kWidth + v * kLanes);
+      return piece.zeros == nullptr ? splat(1 << (kBits - 1))
+                                    : hn::LoadU(kFloats, piece.zeros + block * kWidth + v * kLanes);
     };
     Floats terms[kRows][kVectors];
     Floats zeros[kVectors];
@@ -109,7 +113,8 @@ HWY_NOINLINE void multiply_piece(const Job& job, Piece& piece) {
         Floats right[kVectors];
         for_each_sum([&](int row, int v) ORTMLX_INLINED {
           if (row == 0) {
-            const Words fields = hn::ShiftRightSame(hn::LoadU(kWords, codes + v * kLanes), field * kBits) & hn::Set(kWords, kMask);
+            const Words fields =
+                hn::ShiftRightSame(hn::LoadU(kWords, codes + v * kLanes), field * kBits) & hn::Set(kWords, kMask);
             if constexpr (kOfBytes) right[v] = hn::BitCast(kFloats, fields);
             else right[v] = hn::ConvertTo(kFloats, hn::BitCast(kIntegers, fields)) - zeros[v];
           }
@@ -120,8 +125,9 @@ HWY_NOINLINE void multiply_piece(const Job& job, Piece& piece) {
     for_each_sum([&](int row, int v) ORTMLX_INLINED {
       Floats term = terms[row][v];
       if constexpr (kOfBytes) {
-        term = hn::MulAdd(zero(v), splat(piece.left[row][k + 1]), hn::ConvertTo(kFloats, hn::BitCast(kIntegers, term))) *
-               splat(piece.left[row][k]);
+        term =
+            hn::MulAdd(zero(v), splat(piece.left[row][k + 1]), hn::ConvertTo(kFloats, hn::BitCast(kIntegers, term))) *
+            splat(piece.left[row][k]);
       }
       sums[row][v] = hn::MulAdd(term, scale(v), sums[row][v]);
     });
@@ -187,22 +193,25 @@ void multiply_codes(const Job& job, const Operands& operands, const Frame& frame
   const auto multiply = multiplier_for<kBits>(job);
   const int64_t panels = ceil_div(job.columns, kWidth);
   const double cycles = (4.0 + static_cast<double>(std::min<int64_t>(job.rows.count, kBlockRows))) * job.depth / 2;
-  parallel_for(frame.threads, ceil_div<int64_t>(job.rows.count, kBlockRows) * panels, cycles, [&](int64_t first, int64_t last) HWY_ATTR {
-    Piece piece;
-    for (int64_t unit = first; unit < last; ++unit) {
-      const int64_t offset = unit % panels * kWidth * job.blocks;
-      piece.codes = operands.get<uint32_t>(Job::kCodes) + offset * (job.block * kBits / 32);
-      piece.scales = operands.get<float>(Job::kScales) + offset;
-      piece.zeros = operands.at[Job::kZeros] == nullptr ? nullptr : operands.get<float>(Job::kZeros) + offset;
-      const int64_t end = std::min(job.rows.count, (unit / panels + 1) * kBlockRows);
-      for (int64_t row = unit / panels * kBlockRows; row < end; row += kMostRows) {
-        const auto rows = static_cast<int>(std::min<int64_t>(kMostRows, end - row));
-        for (int i = 0; i < kMostRows; ++i) piece.left[i] = prepared + (row + std::min(i, rows - 1)) * length;
-        multiply(job, piece, rows);
-        finish_piece(job, operands, piece, row, rows, static_cast<int>(unit % panels) * kWidth);
-      }
-    }
-  });
+  parallel_for(frame.threads, ceil_div<int64_t>(job.rows.count, kBlockRows) * panels, cycles,
+               [&](int64_t first, int64_t last) HWY_ATTR {
+                 Piece piece;
+                 for (int64_t unit = first; unit < last; ++unit) {
+                   const int64_t offset = unit % panels * kWidth * job.blocks;
+                   piece.codes = operands.get<uint32_t>(Job::kCodes) + offset * (job.block * kBits / 32);
+                   piece.scales = operands.get<float>(Job::kScales) + offset;
+                   piece.zeros =
+                       operands.at[Job::kZeros] == nullptr ? nullptr : operands.get<float>(Job::kZeros) + offset;
+                   const int64_t end = std::min(job.rows.count, (unit / panels + 1) * kBlockRows);
+                   for (int64_t row = unit / panels * kBlockRows; row < end; row += kMostRows) {
+                     const auto rows = static_cast<int>(std::min<int64_t>(kMostRows, end - row));
+                     for (int i = 0; i < kMostRows; ++i)
+                       piece.left[i] = prepared + (row + std::min(i, rows - 1)) * length;
+                     multiply(job, piece, rows);
+                     finish_piece(job, operands, piece, row, rows, static_cast<int>(unit % panels) * kWidth);
+                   }
+                 }
+               });
 }
 
 void quantized_product(const Job& job, const Operands& operands, const Frame& frame) {

@@ -69,8 +69,12 @@ class Block {
   }
 
   // The keys that some query of the block sees.
-  ORTMLX_DEVICE int begin() const { return kIsCached ? sight_.first(first_query_, cached_count_) / kStageKeys * kStageKeys : 0; }
-  ORTMLX_DEVICE int end() const { return kIsCached ? sight_.last(first_query_ + kQueries - 1, cached_count_) : job_.keys; }
+  ORTMLX_DEVICE int begin() const {
+    return kIsCached ? sight_.first(first_query_, cached_count_) / kStageKeys * kStageKeys : 0;
+  }
+  ORTMLX_DEVICE int end() const {
+    return kIsCached ? sight_.last(first_query_ + kQueries - 1, cached_count_) : job_.keys;
+  }
 
   ORTMLX_DEVICE bool sees(int upper, int key) const {
     const int query = first_query_ + warp_query() + lane() / 4 + 8 * upper;
@@ -276,7 +280,8 @@ Kernel make_cached_kernel(const Job& job) {
   const auto bound = [&]<class T>(T) {
     using Narrow = Block<T, 64, 1, true>;
     using Wide = Block<T, kWidestHead, 1, true>;
-    return job.depth <= 64 ? bind_job(attend<Narrow>, grid_of<Narrow>(job), job) : bind_job(attend<Wide>, grid_of<Wide>(job), job);
+    return job.depth <= 64 ? bind_job(attend<Narrow>, grid_of<Narrow>(job), job)
+                           : bind_job(attend<Wide>, grid_of<Wide>(job), job);
   };
   return job.type == Type::f16 ? bound(half{}) : bound(bfloat16{});
 }

@@ -38,19 +38,22 @@ ORTMLX_DEVICE void carry_over(const Job& job, const Cache& cache, const int* las
     const int kept = rows_before(last_rows[quotient(head, job.cache_heads)], job.added);
     if (row >= kept && row < kept + job.added) continue;
     const T* from = reinterpret_cast<const T*>(cache.past) + (head * cache.past_capacity + row) * job.size + column;
-    store(reinterpret_cast<T*>(cache.present) + line * job.size + column, load<kVector<T>>(from, row < kept ? job.size - column : 0), job.size - column);
+    store(reinterpret_cast<T*>(cache.present) + line * job.size + column,
+          load<kVector<T>>(from, row < kept ? job.size - column : 0), job.size - column);
   }
 }
 
 // A warp takes each row of the new queries, keys and values.
 template <class T>
-__global__ __launch_bounds__(kThreads) void append(const __grid_constant__ Plan plan, const __grid_constant__ Operands operands, Fault* fault) {
+__global__ __launch_bounds__(kThreads) void append(const __grid_constant__ Plan plan,
+                                                   const __grid_constant__ Operands operands, Fault* fault) {
   const Job& job = plan.job;
   await_inputs();
   const int* last_rows = operands.get<int>(Job::kLastRows);
   const int heads = job.heads + (job.added > 0 ? 2 * job.cache_heads : 0);
   const int lane = threadIdx.x % kWarp;
-  for (int64_t row = first_item() / kWarp; row < int64_t{job.batch} * job.queries * heads; row += item_stride() / kWarp) {
+  for (int64_t row = first_item() / kWarp; row < int64_t{job.batch} * job.queries * heads;
+       row += item_stride() / kWarp) {
     const int64_t token = quotient(row, heads);
     const int sequence = quotient(token, job.queries);
     const int position = token - int64_t{sequence} * job.queries;
@@ -63,7 +66,8 @@ __global__ __launch_bounds__(kThreads) void append(const __grid_constant__ Plan 
       head -= job.heads + (which - 1) * job.cache_heads;
       const Cache& cache = *operands.get<Cache>(Job::kRotated + which);
       const int64_t index = int64_t{sequence} * job.cache_heads + head;
-      to = reinterpret_cast<T*>(cache.present) + (index * cache.present_capacity + rows_before(last_row, job.added) + position) * job.size;
+      to = reinterpret_cast<T*>(cache.present) +
+           (index * cache.present_capacity + rows_before(last_row, job.added) + position) * job.size;
       if (cache.echo != nullptr) echo = reinterpret_cast<T*>(cache.echo) + (index * job.added + position) * job.size;
     }
     const T* from = job.new_row<T>(operands, Job::kQueries + which, sequence, head, position);
@@ -84,7 +88,9 @@ __global__ __launch_bounds__(kThreads) void append(const __grid_constant__ Plan 
 }
 
 // A part that has seen no key has a peak of minus infinity, and weighs nothing.
-ORTMLX_DEVICE float fade(float from, float to) { return from == -INFINITY ? 0 : power_of_two((from - to) * 1.44269504F); }
+ORTMLX_DEVICE float fade(float from, float to) {
+  return from == -INFINITY ? 0 : power_of_two((from - to) * 1.44269504F);
+}
 
 // One element of a running softmax.
 struct Running {
@@ -100,7 +106,8 @@ struct Running {
 
 // Each team of threads takes keys of its own, and each thread kEach elements of them.
 template <class T, int kEach>
-__global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan plan, const __grid_constant__ Operands operands) {
+__global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan plan,
+                                                   const __grid_constant__ Operands operands) {
   const Job& job = plan.job;
   const int unit = blockIdx.x / plan.splits;
   const int split = blockIdx.x % plan.splits;
@@ -120,7 +127,8 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan 
   };
   const T* keys = rows(Job::kKeyCache);
   const T* values = rows(Job::kValueCache);
-  const auto asked = converted<float>(load<kEach>(operands.get<T>(Job::kRotated) + int64_t{unit} * job.size + column, job.size - column));
+  const auto asked = converted<float>(
+      load<kEach>(operands.get<T>(Job::kRotated) + int64_t{unit} * job.size + column, job.size - column));
   const Sight sight = job.sight(last_row);
   const int first = sight.first(query, last_row + 1);
   const int count = sight.last(query, last_row + 1) - first;
@@ -203,7 +211,8 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan 
   // The block that finishes last merges the parts, always in the same order.
   __threadfence();
   __syncthreads();
-  if (__syncthreads_or(threadIdx.x == 0 && atomicAdd(operands.get<int>(Job::kScratch) + unit, 1) == parts - 1) == 0) return;
+  if (__syncthreads_or(threadIdx.x == 0 && atomicAdd(operands.get<int>(Job::kScratch) + unit, 1) == parts - 1) == 0)
+    return;
   __threadfence();
   for (int i = threadIdx.x; i < job.size; i += kThreads) {
     Running running;
@@ -227,7 +236,8 @@ Kernel make_kernel(const Gpu& gpu, const Job& job, bool has_sinks) {
   const int each = job.size <= 8 * kWarp ? 8 : 16;
   const Plan plan{job, cache_splits(gpu, job), static_cast<int>(std::bit_ceil<unsigned>(ceil_div(job.size, each)))};
   const int64_t rows = int64_t{job.batch} * job.queries * (job.heads + 2 * job.cache_heads);
-  const Grid appending = Grid::covering(std::max<int64_t>(rows * kWarp, int64_t{gpu.multiprocessors} * kThreads), kThreads);
+  const Grid appending =
+      Grid::covering(std::max<int64_t>(rows * kWarp, int64_t{gpu.multiprocessors} * kThreads), kThreads);
   const Grid attending{plan.units() * plan.splits, kThreads, static_cast<int>((each + 2) * kThreads * sizeof(float))};
   const bool is_tiled = is_half(job.type) && job.queries >= kFewestQueriesTiled && job.size % 8 == 0 &&
                         job.size <= kWidestHead && job.softcap == 0 && !has_sinks;

@@ -23,7 +23,8 @@ ORTMLX_DEVICE void finish(const Job& job, const Operands& operands, int row, int
 template <class T>
 ORTMLX_DEVICE Pack<float, 8> weights(const Job& job, const Operands& operands, int64_t column, int k) {
   const uint8_t* from = operands.get<uint8_t>(Job::kCodes) + column * job.row_bytes() + k / 8 * job.bits;
-  const uint64_t codes = job.bits == 4 ? read_pack<uint32_t>(from) : (job.bits == 8 ? read_pack<uint64_t>(from) : read_pack<uint16_t>(from));
+  const uint64_t codes = job.bits == 4 ? read_pack<uint32_t>(from)
+                                       : (job.bits == 8 ? read_pack<uint64_t>(from) : read_pack<uint16_t>(from));
   const int64_t at = column * job.blocks + (k >> job.block_shift);
   const auto scale = static_cast<float>(operands.get<T>(Job::kScales)[at]);
   const T* zeros = operands.get<T>(Job::kZeros);
@@ -31,7 +32,8 @@ ORTMLX_DEVICE Pack<float, 8> weights(const Job& job, const Operands& operands, i
   Pack<float, 8> result;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    result.at[i] = (static_cast<float>(static_cast<uint32_t>(codes >> (i * job.bits)) & ((1U << job.bits) - 1)) - zero) * scale;
+    result.at[i] =
+        (static_cast<float>(static_cast<uint32_t>(codes >> (i * job.bits)) & ((1U << job.bits) - 1)) - zero) * scale;
   }
   return result;
 }
@@ -42,7 +44,8 @@ __global__ void unpack(const __grid_constant__ Job job, const __grid_constant__ 
   const int eights = (job.blocks << job.block_shift) / 8;
   for (int64_t item = first_item(); item < int64_t{job.columns} * eights; item += item_stride()) {
     const int64_t column = quotient(item, eights);
-    store(operands.get<T>(Job::kResult) + item * 8, converted<T>(weights<T>(job, operands, column, (item - column * eights) * 8)), 8);
+    store(operands.get<T>(Job::kResult) + item * 8,
+          converted<T>(weights<T>(job, operands, column, (item - column * eights) * 8)), 8);
   }
 }
 
@@ -86,7 +89,8 @@ struct Codes {
   }
 };
 
-__global__ __launch_bounds__(kThreads) void multiply_nibbles(const __grid_constant__ Job job, const __grid_constant__ Operands operands) {
+__global__ __launch_bounds__(kThreads) void multiply_nibbles(const __grid_constant__ Job job,
+                                                             const __grid_constant__ Operands operands) {
   const int groups = ceil_div(job.rows, kRows);
   const int first_row = blockIdx.x % groups * kRows;
   const int first_column = blockIdx.x / groups * kColumns;
@@ -126,8 +130,10 @@ __global__ __launch_bounds__(kThreads) void multiply_nibbles(const __grid_consta
         const auto x = k < job.depth ? read_pack<Pack<uint32_t, 4>>(left + k + 8 * word) : Pack<uint32_t, 4>{};
 #pragma unroll
         for (int j = 0; j < 2; ++j) {
-          const Fragments codes{lower.pair(word, 2 * j), upper.pair(word, 2 * j), lower.pair(word, 2 * j + 1), upper.pair(word, 2 * j + 1)};
-          warp_multiply<half>(sums, codes, __byte_perm(x.at[j], x.at[j + 2], 0x5410), __byte_perm(x.at[j], x.at[j + 2], 0x7632));
+          const Fragments codes{lower.pair(word, 2 * j), upper.pair(word, 2 * j), lower.pair(word, 2 * j + 1),
+                                upper.pair(word, 2 * j + 1)};
+          warp_multiply<half>(sums, codes, __byte_perm(x.at[j], x.at[j + 2], 0x5410),
+                              __byte_perm(x.at[j], x.at[j + 2], 0x7632));
         }
       }
     }
@@ -149,7 +155,8 @@ __global__ __launch_bounds__(kThreads) void multiply_nibbles(const __grid_consta
 }  // namespace
 
 Kernel make_kernel(const Job& job) {
-  const bool has_tiles = job.type == Type::f16 && job.bits == 4 && (1 << job.block_shift) >= kThreadDepth && job.depth % kThreadDepth == 0;
+  const bool has_tiles =
+      job.type == Type::f16 && job.bits == 4 && (1 << job.block_shift) >= kThreadDepth && job.depth % kThreadDepth == 0;
   if (has_tiles && job.rows <= 4 * kRows) {
     const int64_t blocks = int64_t{ceil_div(job.columns, kColumns)} * ceil_div(job.rows, kRows);
     return bind_job(multiply_nibbles, {blocks, kThreads, kWarps * kRows * kColumns * sizeof(float)}, job);
@@ -162,7 +169,8 @@ Kernel make_kernel(const Job& job) {
 
 Kernel make_unpacking_kernel(const Job& job) {
   return with_float_type(job.type, [&]<class T>(T) {
-    return bind_job(unpack<T>, Grid::covering(int64_t{job.columns} * (job.blocks << job.block_shift) / 8, kThreads), job);
+    return bind_job(unpack<T>, Grid::covering(int64_t{job.columns} * (job.blocks << job.block_shift) / 8, kThreads),
+                    job);
   });
 }
 

@@ -46,9 +46,10 @@ POSITIONS, BLOCK, PREFILL_CHUNK = 8192, 32, 512
 
 
 class _Writer:
-    """Builds the graph that onnxruntime-genai's builder would. Weights of one kind overlap in the file."""
+    """Builds the graph that onnxruntime-genai's builder would, with prune_lm_head."""
 
-    def __init__(self, path: Path, dtype: type, quantised: bool) -> None:
+    def __init__(self, path: Path, dtype: type, quantised: bool, overlaps: bool) -> None:
+        self.overlaps = overlaps
         self.data, self.dtype, self.quantised = path.with_suffix(".data"), np.dtype(dtype), quantised
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[onnx.TensorProto] = []
@@ -67,7 +68,7 @@ class _Writer:
     def random(self, kind: str, *shape: int) -> str:
         dtype = np.dtype(np.uint8) if kind == "codes" else self.dtype
         size = int(np.prod(shape)) * dtype.itemsize
-        if self.regions.get(kind, (0, 0))[1] < size:
+        if not self.overlaps or self.regions.get(kind, (0, 0))[1] < size:
             # A prime period keeps the rows of a matrix apart.
             noise = np.random.default_rng(0).random(1_000_003)
             values = {"codes": 256 * noise, "scales": 0.004 * (noise - 0.5), "matrix": 0.04 * (noise - 0.5)}[kind]
@@ -111,12 +112,14 @@ def written(size: str, precision: str, device: str) -> Path:
         return path
     CACHE.mkdir(parents=True, exist_ok=True)
     is_half = precision == "fp16" or (precision, device) == ("int4", "gpu")
-    w = _Writer(path.with_suffix(f".{os.getpid()}.partial"), np.float16 if is_half else np.float32, precision == "int4")
+    dtype = np.float16 if is_half else np.float32
+    # Weights that overlap in the file are copied apart on their way to a GPU, but would share a CPU's caches.
+    w = _Writer(path.with_suffix(f".{os.getpid()}.partial"), dtype, precision == "int4", overlaps=device == "gpu")
     element = helper.np_dtype_to_tensor_dtype(w.dtype)
     inputs = [
         helper.make_tensor_value_info(name, 7, ["batch", f"{name}_length"]) for name in ("input_ids", "attention_mask")
     ]
-    outputs = [helper.make_tensor_value_info("logits", element, ["batch", "input_ids_length", llama.vocabulary])]
+    outputs = [helper.make_tensor_value_info("logits", element, ["batch", 1, llama.vocabulary])]
 
     counts = w.node("ReduceSum", "attention_mask", w.constant([1]), keepdims=0)
     last_rows = w.node("Cast", w.node("Sub", counts, w.constant([1])), to=6)
@@ -137,7 +140,8 @@ def written(size: str, precision: str, device: str) -> Path:
         x, residual = w.norm(w.linear(results[0], llama.width, llama.width), residual, llama.width)
         gate, up = (w.linear(x, llama.width, llama.inner) for _ in range(2))
         y = w.linear(w.node("Mul", w.node("Mul", gate, w.node("Sigmoid", gate)), up), llama.inner, llama.width)
-    w.linear(w.norm(y, residual, llama.width)[0], llama.width, llama.vocabulary, outputs=["logits"])
+    last = w.node("Gather", w.norm(y, residual, llama.width)[0], w.constant([-1]), axis=1)
+    w.linear(last, llama.width, llama.vocabulary, outputs=["logits"])
 
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph(w.nodes, "llama", inputs, outputs, w.weights)
@@ -178,7 +182,9 @@ def measure(
         for start in range(0, context, PREFILL_CHUNK):
             conversation.feed(prompt[:, start : start + PREFILL_CHUNK])
 
-    prefill_time = median_milliseconds(prefill, max(4, (5000 if device == "gpu" else 800) // context))
+    prefill_time = median_milliseconds(
+        prefill, max(10, 9000 // context) if device == "gpu" else max(2, 1000 // context)
+    )
     logits = conversation.feed(prompt[:, :1]).astype(np.float32)
     token_time = median_milliseconds(lambda: conversation.feed(prompt[:, :1]), steps)
     return prefill_time, token_time, peers.device_megabytes(), logits

@@ -54,9 +54,8 @@ def main() -> None:
 
     for nodes in (10_000, 100_000):
         model, x = layers(nodes // 2, 2), {"v0": np.ones((1, 2), np.float32)}
-        print(
-            f"{nodes} nodes: {seconds(lambda m=model, x=x: peers.open_session(m, provider).run(None, x)):.2f} s to a result"
-        )
+        first = seconds(lambda m=model, x=x: peers.open_session(m, provider).run(None, x))
+        print(f"{nodes} nodes: {first:.2f} s to a result")
 
     for batch, length in ((4, 50), (40, 50), (4, 500)):
         session, inputs = peers.open_session(models.exported("minilm"), provider), models.feeds("minilm", batch, length)

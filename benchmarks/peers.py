@@ -32,7 +32,7 @@ def their_provider(device: str) -> Provider:
     """Return ONNX Runtime's own provider as it comes, but with TF32 off like everyone's."""
     if device == "cpu":
         return "CPUExecutionProvider", {}
-    ort.set_default_logger_severity(3)
+    ort.set_default_logger_severity(4)
     ort.preload_dlls()
     return "CUDAExecutionProvider", {"use_tf32": "0"}
 

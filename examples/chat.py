@@ -21,7 +21,11 @@ def built(folder: Path, precision: str, device: str) -> Path:
     if not (folder / "tokenizer.json").exists():
         target = ["-p", precision, "-e", "cuda" if device == "gpu" else "cpu", "-o", folder, "-c", folder / "source"]
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", MODEL]
-        subprocess.run([*builder, *target, "--extra_options", "hf_token=false"], check=True, stdout=sys.stderr)
+        subprocess.run(
+            [*builder, *target, "--extra_options", "hf_token=false", "prune_lm_head=true"],
+            check=True,
+            stdout=sys.stderr,
+        )
     return folder
 
 
@@ -41,13 +45,15 @@ class Conversation:
             self.binding.bind_ortvalue_input(past.name, self.cache[-1])
             self.binding.bind_ortvalue_output(past.name.replace("past_key_values", "present"), self.cache[-1])
         output = session.get_outputs()[0]
+        self.gives_only_last = output.shape[1] == 1
         self.logits = np.empty((batch, 0, output.shape[2]), np.float16 if "16" in output.type else np.float32)
 
     def feed(self, tokens: np.ndarray) -> np.ndarray:
         """Take tokens [batch, count], and return the logits for the next, which the next call overwrites."""
         total = self.length + tokens.shape[1]
-        if self.logits.shape[1] != tokens.shape[1]:
-            self.logits = np.empty((*tokens.shape, self.logits.shape[2]), self.logits.dtype)
+        rows = 1 if self.gives_only_last else tokens.shape[1]
+        if self.logits.shape[1] != rows:
+            self.logits = np.empty((len(tokens), rows, self.logits.shape[2]), self.logits.dtype)
             self.binding.bind_output("logits", "cpu", 0, self.logits.dtype, self.logits.shape, self.logits.ctypes.data)
         self.binding.bind_cpu_input("input_ids", tokens)
         self.binding.bind_cpu_input("attention_mask", np.ones((len(tokens), total), np.int64))

@@ -32,6 +32,41 @@ Arrays lower(const Member& member, const ops::Inputs& inputs, Folder& folder) {
   }
 }
 
+// Every layer of a model repeats the same shape arithmetic, which this lowers only once.
+class Repeats {
+ public:
+  array constant_for(const WeightPtr& weight) {
+    constexpr size_t kLargestCompared = 32;
+    if (weight->size() > kLargestCompared || weight->type() != Type::i64 || weight->shape().size() > 1)
+      return constant(weight);
+    key_.assign(1, static_cast<char>(weight->shape().size()));
+    key_.append(reinterpret_cast<const char*>(weight->bytes().get()), weight->size());
+    const auto found = constants_.find(key_);
+    return (found != constants_.end() ? found : constants_.emplace(key_, constant(weight)).first)->second;
+  }
+
+  Arrays lowered(const Member& member, const ops::Inputs& inputs, Folder& folder) {
+    if (member.form < 0) return lower(member, inputs, folder);
+    key_.clear();
+    append(member.form);
+    for (size_t i = 0; i < member.node->inputs.size(); ++i) {
+      if (!inputs.has(i)) continue;
+      if (member.op.declaration->reads_data) append(inputs[i].id());
+      append(inputs[i].ndim());
+      for (const int size : inputs[i].shape()) append(size);
+    }
+    const auto found = results_.find(key_);
+    return (found != results_.end() ? found : results_.emplace(key_, lower(member, inputs, folder)).first)->second;
+  }
+
+ private:
+  void append(auto value) { key_.append(reinterpret_cast<const char*>(&value), sizeof value); }
+
+  std::string key_;
+  ankerl::unordered_dense::map<std::string, array> constants_;
+  ankerl::unordered_dense::map<std::string, Arrays> results_;
+};
+
 }  // namespace
 
 std::vector<ValueId> values_read(const Node& node) {
@@ -59,12 +94,13 @@ Arrays Segment::trace(const Graph& graph, const Arrays& arguments, Folder& folde
   values.reserve(2 * members.size());
   auto argument = arguments.begin();
   for (const Input& input : inputs) values[input.value] = *argument++;
+  Repeats repeats;
   int first_cache = 0;
   for (const Member& member : members) {
     std::vector<ops::Value> operands;
     operands.reserve(member.node->inputs.size());
     for (const ValueId input : member.node->inputs) {
-      if (input != kAbsent && !values[input]) values[input] = constant(graph.values[input].weight);
+      if (input != kAbsent && !values[input]) values[input] = repeats.constant_for(graph.values[input].weight);
       operands.push_back(input == kAbsent ? std::nullopt : values[input]);
     }
     ops::Value hidden;
@@ -73,7 +109,7 @@ Arrays Segment::trace(const Graph& graph, const Arrays& arguments, Folder& folde
       hidden = ops::slice_axis(arguments.back(), 0, first_cache, first_cache + 2);
       first_cache += 2;
     }
-    const Arrays results = lower(member, {std::move(operands), member.label, hidden}, folder);
+    const Arrays results = repeats.lowered(member, {std::move(operands), member.label, hidden}, folder);
     if (origins != nullptr) origins->assign(results, member.node->name);
     for (size_t i = 0; i < member.node->outputs.size(); ++i) {
       if (!member.node->has_output(i)) continue;

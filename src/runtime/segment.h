@@ -26,7 +26,8 @@ struct Member {
   const Node* node;
   ops::Operator op;
   std::string label;
-  KeySource keys;                           // Null unless it draws random numbers.
+  int form = -1;   // If it is known while planning: a number that it shares with nodes that differ only in inputs.
+  KeySource keys;  // Null unless it draws random numbers.
   const ops::CachePorts* caches = nullptr;  // Null unless they are passed by reference.
 };
 

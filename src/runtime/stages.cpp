@@ -92,6 +92,9 @@ class Cutter {
  private:
   enum class Source : uint8_t { constants, shapes, data };
 
+  using Form =
+      std::tuple<std::string, std::string, int, std::vector<Type>, std::vector<Type>, decltype(Node::attributes)>;
+
   struct Origin {
     int member = -1;
     Source source = Source::data;
@@ -102,7 +105,7 @@ class Cutter {
 
   // A node goes into the earliest stage that has all it needs.
   void add(const Node& node, bool owns_caches, size_t stage) {
-    const Member& member = members_.emplace_back(graph_, node, owns_caches);
+    Member& member = members_.emplace_back(graph_, node, owns_caches);
     const bool is_host_step = member.op.host_step != nullptr;
     Source source = is_host_step || member.keys ? Source::data : Source::constants;
     for (const ValueId input : values_read(node)) {
@@ -115,12 +118,22 @@ class Cutter {
     if (owns_caches) {
       for (const ValueId length : lengths_of(node)) stage = std::max(stage, origins_[length].on_host);
     }
+    if (source != Source::data) member.form = form_of(node);
     const size_t next = is_host_step ? stage : stage + 1;
     for (const ValueId output : present(node.outputs)) {
       origins_[output] = {static_cast<int>(stage_of_.size()), source, stage, source == Source::data ? next : stage,
                           next};
     }
     stage_of_.push_back(stage);
+  }
+
+  int form_of(const Node& node) {
+    // NaN has no order.
+    for (const auto& [name, value] : node.attributes) {
+      if (std::holds_alternative<float>(value) || std::holds_alternative<std::vector<float>>(value)) return -1;
+    }
+    const Form form{node.domain, node.op, node.opset, node.input_types, node.output_types, node.attributes};
+    return forms_.try_emplace(form, static_cast<int>(forms_.size())).first->second;
   }
 
   // Whatever follows from constants alone is traced again by each segment that reads it, to stay a constant.
@@ -157,6 +170,7 @@ class Cutter {
   std::vector<Origin> origins_;
   std::vector<Member> members_;
   std::vector<size_t> stage_of_;
+  std::map<Form, int> forms_;
 };
 
 }  // namespace

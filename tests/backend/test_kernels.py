@@ -23,6 +23,8 @@ SINGLE_AND_HALF = pytest.mark.parametrize("dtype", [f32, f16, bf16], ids=str)
 
 PRODUCTS = [
     (1, 4097, 33),
+    (1, 2056, 70),
+    (7, 40, 17),
     (128, 3072, 200),
     (130, 776, 2310),
     (49, 4608, 512),

@@ -63,43 +63,57 @@ View unfolded(Builder& builder, const View& x, WindowShape& window, int groups) 
   return result;
 }
 
-struct QuantizedProduct {
-  QuantizedJob job;
-  std::vector<View> operands;
-
-  // The weights as [columns, depth].
-  View unpacked(Builder& builder) const {
-    const View weights = builder.allocate(job.type, {job.columns, job.blocks << job.block_shift});
-    builder.emit({weights,
-                  {},
-                  operands[QuantizedJob::kCodes],
-                  {},
-                  {},
-                  operands[QuantizedJob::kScales],
-                  operands[QuantizedJob::kZeros]},
-                 make_unpacking_kernel(job));
-    return weights.narrowed(1, 0, job.depth);
-  }
-};
-
-// `operands` are those of a MatrixJob, but for the right factor.
-QuantizedProduct quantized_product(Builder& builder, const array& node, std::vector<View> operands) {
-  const fused::Epilogue& epilogue = fused::as<fused::Product>(node)->epilogue;
-  const fused::Dequantize& spec = *fused::as<fused::Dequantize>(node.inputs()[1]);
-  const Arrays& parts = node.inputs()[1].inputs();
+// Puts the parts of quantised weights among the operands, and their format in the job.
+void add_quantized_weights(Builder& builder, const array& weights, FewRowsJob& job, std::vector<View>& operands) {
+  const fused::Dequantize& spec = *fused::as<fused::Dequantize>(weights);
+  const Arrays& parts = weights.inputs();
   View codes = builder.dense(builder.view(parts[0]), Type::u8);
   if (codes.offset % kVectorBytes != 0)
     builder.copy(codes = builder.allocate(Type::u8, codes.shape), builder.view(parts[0]));
-  operands[QuantizedJob::kCodes] = codes;
-  operands.push_back(builder.dense(builder.view(parts[1]), type_of(node)));
-  operands.push_back(parts.size() > 2 ? builder.dense(builder.view(parts[2]), type_of(node)) : View{});
-  const auto is_constant = [&](int operand) { return !operands[operand] || builder.is_constant(operands[operand]); };
-  const View& left = operands[QuantizedJob::kLeft];
-  return {
-      {left.strides[0], left.shape[0], node.shape(-1), spec.depth, spec.bits, std::countr_zero<unsigned>(spec.block),
-       parts[1].shape(1), static_cast<float>(epilogue.alpha), type_of(node), epilogue.activation,
-       is_constant(QuantizedJob::kCodes) && is_constant(QuantizedJob::kScales) && is_constant(QuantizedJob::kZeros)},
-      std::move(operands)};
+  operands[FewRowsJob::kCodes] = codes;
+  job.right_is_constant = builder.is_constant(codes);
+  for (size_t i = 1; i < parts.size(); ++i) {
+    job.right_is_constant &=
+        builder.is_constant(operands.emplace_back(builder.dense(builder.view(parts[i]), job.type)));
+  }
+  job.bits = spec.bits;
+  job.block_shift = std::countr_zero<unsigned>(spec.block);
+  job.blocks = parts[1].shape(1);
+}
+
+// Emits the product if it has few rows. Otherwise it leaves `operands` fit for a MatrixJob.
+bool multiply_few_rows(Builder& builder, const array& node, std::vector<View>& operands) {
+  const fused::Epilogue& epilogue = fused::as<fused::Product>(node)->epilogue;
+  const View left = operands[FewRowsJob::kLeft];
+  FewRowsJob job{left.strides[0],
+                 0,
+                 left.shape[0],
+                 node.shape(-1),
+                 left.shape[1],
+                 16,
+                 0,
+                 0,
+                 static_cast<float>(epilogue.alpha),
+                 type_of(node),
+                 epilogue.activation,
+                 false};
+  std::vector<View> own = operands;
+  if (const View& right = operands[FewRowsJob::kCodes]) {
+    job.right_stride = right.strides[0];
+    job.right_is_constant = builder.is_constant(right);
+  } else {
+    add_quantized_weights(builder, node.inputs()[1], job, own);
+  }
+  if (Kernel kernel = make_kernel(job)) {
+    builder.emit(own, std::move(kernel));
+    return true;
+  }
+  if (job.bits < 16) {
+    own[0] = builder.allocate(job.type, {job.columns, job.blocks << job.block_shift});
+    builder.emit(own, make_unpacking_kernel(job));
+    operands[FewRowsJob::kCodes] = own[0].narrowed(1, 0, job.depth);
+  }
+  return false;
 }
 
 bool reads_each_pixel_alone(const WindowShape& window) {
@@ -134,16 +148,9 @@ View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
                              builder.dense(builder.view(epilogue.bias(inputs)), type),
                              builder.dense(builder.view(epilogue.residual(inputs)), type)};
   View& right = operands[2];
-  if (is(inputs[1], fused::Dequantize::kName)) {
-    const QuantizedProduct quantized = quantized_product(builder, node, operands);
-    if (Kernel kernel = make_kernel(quantized.job)) {
-      builder.emit(quantized.operands, std::move(kernel));
-      return result;
-    }
-    right = quantized.unpacked(builder);
-  } else {
+  if (!is(inputs[1], fused::Dequantize::kName))
     right = with_aligned_rows(builder, builder.view(inputs[1]).permuted(transposed));
-  }
+  if ((!right || (batch_rank == 0 && is_half(type))) && multiply_few_rows(builder, node, operands)) return result;
 
   MatrixJob job = job_with(epilogue, builder, right);
   job.batch = make_loop<4>(node.shape(), axis_range(0, batch_rank), {result.strides, left.strides, right.strides});

@@ -55,11 +55,12 @@ struct UnfoldJob {
   Type type;
 };
 
-// A product with a fused::Dequantize, whose parts are dense. Rows of the left factor are aligned for vectors.
-struct QuantizedJob {
+// A product with the dense parts of a fused::Dequantize, or with half-precision weights as codes of 16 bits. Rows
+// of the factors are aligned for vectors.
+struct FewRowsJob {
   enum Operand : uint8_t { kResult, kLeft, kCodes, kBias, kResidual, kScales, kZeros };
 
-  int64_t left_stride;
+  int64_t left_stride, right_stride;
   int rows, columns, depth, bits, block_shift, blocks;
   float alpha;
   Type type;
@@ -90,11 +91,11 @@ steps::Kernel make_cached_kernel(const steps::AttentionJob& job);
 int cache_splits(const Gpu& gpu, const steps::CacheJob& job);
 steps::Kernel make_kernel(const Gpu& gpu, const steps::CacheJob& job, bool has_sinks);
 
-// Empty if there are so many rows that it is quicker to unpack the weights first.
-steps::Kernel make_kernel(const QuantizedJob& job);
+// Empty if there are so many rows that a MatrixJob is quicker, even after unpacking the weights.
+steps::Kernel make_kernel(const FewRowsJob& job);
 
 // The result is the weights, as [columns, whole blocks].
-steps::Kernel make_unpacking_kernel(const QuantizedJob& job);
+steps::Kernel make_unpacking_kernel(const FewRowsJob& job);
 
 void activate_in_place(Queue& queue, void* data, int64_t count, Type type, Activation kind);
 

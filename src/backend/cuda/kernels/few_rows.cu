@@ -1,10 +1,10 @@
-// Weights of 2, 4 or 8 bits: products that unpack them in registers for a few rows, and unpacking for more.
+// Products of a few rows, which stream their weights once, unpacking them in registers if they are quantised.
 #include "backend/cuda/kernels/tensor_cores.cuh"
 
 namespace ortmlx::cuda {
 namespace {
 
-using Job = QuantizedJob;
+using Job = FewRowsJob;
 
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarp;
@@ -69,72 +69,110 @@ __global__ void multiply_by_warps(const __grid_constant__ Job job, const __grid_
   if (threadIdx.x % kWarp == 0) finish<T>(job, operands, row, column, sum);
 }
 
-// Float16 by 4 bits on the tensor cores. A block takes 16 columns and 8 rows, and its warps take turns at the depth.
+// On the tensor cores, a block takes 16 columns and 8 rows, and its warps take turns at the depth. Both factors are
+// permuted alike along the depth, so that each thread reads whole vectors.
 constexpr int kColumns = 16;
 constexpr int kRows = 8;
-constexpr int kThreadDepth = 32;
-constexpr int kWarpDepth = 4 * kThreadDepth;
 
-// 32 codes of one column.
-struct Codes {
-  Pack<uint32_t, 4> words;
+using Words = Pack<uint32_t, 4>;
+
+// A thread's share of one column, in 4 bits.
+struct Nibbles {
+  using Element = half;
+  static constexpr int kDepth = 32;
+
+  Words words;
   half scale, zero;
 
+  static ORTMLX_DEVICE const void* address(const Job& job, const Operands& operands, int64_t column, int k) {
+    return operands.get<uint8_t>(Job::kCodes) + column * job.row_bytes() + k / 2;
+  }
+
+  static ORTMLX_DEVICE Nibbles read(const Job& job, const Operands& operands, int64_t column, int k) {
+    const int64_t at = column * job.blocks + (k >> job.block_shift);
+    const half* zeros = operands.get<half>(Job::kZeros);
+    return {read_pack<Words>(address(job, operands, column, k)), operands.get<half>(Job::kScales)[at],
+            zeros == nullptr ? half{8} : zeros[at]};
+  }
+
   // Codes i and i + 4 of a word. Set into the mantissa of 1024, a code reads as 1024 more than itself.
-  ORTMLX_DEVICE uint32_t pair(int word, int i) const {
-    const uint32_t bits = (words.at[word] >> (4 * i) & 0x000F000FU) | 0x64006400U;
+  ORTMLX_DEVICE uint32_t pair(int eight, int i) const {
+    const uint32_t bits = (words.at[eight] >> (4 * i) & 0x000F000FU) | 0x64006400U;
     const half2 codes = __hsub2(read_pack<half2>(&bits), __float2half2_rn(1024));
     const half2 scaled = __hmul2(__hsub2(codes, __half2half2(zero)), __half2half2(scale));
     return read_pack<uint32_t>(&scaled);
   }
+
+  static ORTMLX_DEVICE uint32_t matching(const Words& x, int i) {
+    return __byte_perm(x.at[i / 2], x.at[i / 2 + 2], i % 2 == 0 ? 0x5410 : 0x7632);
+  }
 };
 
-__global__ __launch_bounds__(kThreads) void multiply_nibbles(const __grid_constant__ Job job,
-                                                             const __grid_constant__ Operands operands) {
+template <class T>
+struct Halves {
+  using Element = T;
+  static constexpr int kDepth = 8;
+
+  Words words;
+
+  static ORTMLX_DEVICE const void* address(const Job& job, const Operands& operands, int64_t column, int k) {
+    return operands.get<T>(Job::kCodes) + column * job.right_stride + k;
+  }
+  static ORTMLX_DEVICE Halves read(const Job& job, const Operands& operands, int64_t column, int k) {
+    return {read_pack<Words>(address(job, operands, column, k))};
+  }
+  ORTMLX_DEVICE uint32_t pair(int, int i) const { return words.at[i]; }
+  static ORTMLX_DEVICE uint32_t matching(const Words& x, int i) { return x.at[i]; }
+};
+
+template <class Share, int kAhead>
+__global__ __launch_bounds__(kThreads) void multiply_in_tiles(const __grid_constant__ Job job,
+                                                              const __grid_constant__ Operands operands) {
+  using T = typename Share::Element;
+  constexpr int kWarpDepth = 4 * Share::kDepth;
+  constexpr int kStride = kWarps * kWarpDepth;
   const int groups = ceil_div(job.rows, kRows);
   const int first_row = blockIdx.x % groups * kRows;
   const int first_column = blockIdx.x / groups * kColumns;
   const int warp = threadIdx.x / kWarp;
   const int line = threadIdx.x % kWarp / 4;
   const int quarter = threadIdx.x % 4;
+  const int own = quarter * Share::kDepth;
   const auto read = [&](int upper, int k) {
-    if (k >= job.depth) return Codes{{}, half{}, half{}};
-    const int64_t column = min(first_column + line + 8 * upper, job.columns - 1);
-    const int64_t at = column * job.blocks + (k >> job.block_shift);
-    const half* zeros = operands.get<half>(Job::kZeros);
-    return Codes{read_pack<Pack<uint32_t, 4>>(operands.get<uint8_t>(Job::kCodes) + column * job.row_bytes() + k / 2),
-                 operands.get<half>(Job::kScales)[at], zeros == nullptr ? half{8} : zeros[at]};
+    const int column = min(first_column + line + 8 * upper, job.columns - 1);
+    if (k + kAhead * kStride < job.depth && quarter == 0)
+      prefetch(Share::address(job, operands, column, k + kAhead * kStride));
+    return k < job.depth ? Share::read(job, operands, column, k) : Share{};
   };
-  constexpr int kStride = kWarps * kWarpDepth;
-  constexpr int kAhead = 4;
-  const int own = quarter * kThreadDepth;
   if (!job.right_is_constant) await_inputs();
-  Codes ahead[kAhead][2];
+  Share ahead[kAhead][2];
 #pragma unroll
   for (int i = 0; i < 2 * kAhead; ++i) ahead[i / 2][i % 2] = read(i % 2, warp * kWarpDepth + own + i / 2 * kStride);
   if (job.right_is_constant) await_inputs();
 
-  const half* left = operands.get<half>(Job::kLeft) + min(first_row + line, job.rows - 1) * job.left_stride;
+  const T* left = operands.get<T>(Job::kLeft) + min(first_row + line, job.rows - 1) * job.left_stride;
   float sums[4] = {};
   for (int start = warp * kWarpDepth; start < job.depth; start += kAhead * kStride) {
+    constexpr int kEights = Share::kDepth / 8;
+    Words x[kAhead][kEights];
+#pragma unroll
+    for (int i = 0; i < kAhead * kEights; ++i) {
+      const int k = start + i / kEights * kStride + own + i % kEights * 8;
+      x[i / kEights][i % kEights] = k < job.depth ? read_pack<Words>(left + k) : Words{};
+    }
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
       if (start + i * kStride >= job.depth) break;
-      const int k = start + i * kStride + own;
-      const Codes lower = ahead[i][0];
-      const Codes upper = ahead[i][1];
-      ahead[i][0] = read(0, k + kAhead * kStride);
-      ahead[i][1] = read(1, k + kAhead * kStride);
+      const Share lower = ahead[i][0];
+      const Share upper = ahead[i][1];
+      for (int side = 0; side < 2; ++side) ahead[i][side] = read(side, start + (i + kAhead) * kStride + own);
 #pragma unroll
-      for (int word = 0; word < 4; ++word) {
-        const auto x = k < job.depth ? read_pack<Pack<uint32_t, 4>>(left + k + 8 * word) : Pack<uint32_t, 4>{};
-#pragma unroll
-        for (int j = 0; j < 2; ++j) {
-          const Fragments codes{lower.pair(word, 2 * j), upper.pair(word, 2 * j), lower.pair(word, 2 * j + 1),
-                                upper.pair(word, 2 * j + 1)};
-          warp_multiply<half>(sums, codes, __byte_perm(x.at[j], x.at[j + 2], 0x5410),
-                              __byte_perm(x.at[j], x.at[j + 2], 0x7632));
-        }
+      for (int step = 0; step < 2 * kEights; ++step) {
+        const int eight = step / 2;
+        const int j = step % 2 * 2;
+        const Fragments right{lower.pair(eight, j), upper.pair(eight, j), lower.pair(eight, j + 1),
+                              upper.pair(eight, j + 1)};
+        warp_multiply<T>(sums, right, Share::matching(x[i][eight], j), Share::matching(x[i][eight], j + 1));
       }
     }
   }
@@ -149,18 +187,22 @@ __global__ __launch_bounds__(kThreads) void multiply_nibbles(const __grid_consta
   float sum = 0;
 #pragma unroll
   for (int other = 0; other < kWarps; ++other) sum += parts[other * kRows * kColumns + threadIdx.x];
-  finish<half>(job, operands, row, column, sum);
+  finish<T>(job, operands, row, column, sum);
 }
 
 }  // namespace
 
 Kernel make_kernel(const Job& job) {
-  const bool has_tiles =
-      job.type == Type::f16 && job.bits == 4 && (1 << job.block_shift) >= kThreadDepth && job.depth % kThreadDepth == 0;
-  if (has_tiles && job.rows <= 4 * kRows) {
-    const int64_t blocks = int64_t{ceil_div(job.columns, kColumns)} * ceil_div(job.rows, kRows);
-    return bind_job(multiply_nibbles, {blocks, kThreads, kWarps * kRows * kColumns * sizeof(float)}, job);
+  const Grid tiles{int64_t{ceil_div(job.columns, kColumns)} * ceil_div(job.rows, kRows), kThreads,
+                   kWarps * kRows * kColumns * sizeof(float)};
+  if (job.bits == 16) {
+    if (job.rows > kRows || job.depth % 8 != 0) return nullptr;
+    return bind_job(job.type == Type::f16 ? multiply_in_tiles<Halves<half>, 4> : multiply_in_tiles<Halves<bfloat16>, 4>,
+                    tiles, job);
   }
+  const bool has_tiles = job.type == Type::f16 && job.bits == 4 && (1 << job.block_shift) >= Nibbles::kDepth &&
+                         job.depth % Nibbles::kDepth == 0;
+  if (has_tiles && job.rows <= 4 * kRows) return bind_job(multiply_in_tiles<Nibbles, 2>, tiles, job);
   if (job.rows > 4) return nullptr;
   return with_float_type(job.type, [&]<class T>(T) {
     return bind_job(multiply_by_warps<T>, {ceil_div<int64_t>(int64_t{job.rows} * job.columns, kWarps), kThreads}, job);

@@ -175,8 +175,9 @@ Lowering with_caches_by_reference(const Node& node) {
   return [settings = Settings(node, "causal")](const Inputs& in) {
     const auto [queries, keys, values] = new_heads(settings, in);
     const int size = queries.shape(3);
-    if (size > fused::CachedAttention::kWidestHead)
-      reject("a head has more than ", fused::CachedAttention::kWidestHead, " elements");
+    if (size % 8 != 0 || size > fused::CachedAttention::kWidestHead) {
+      reject("the size of a head must be a multiple of 8 up to ", fused::CachedAttention::kWidestHead);
+    }
     Arrays inputs{queries, keys, values, in.caches(), last_rows(in)};
     const bool rotates = settings.rotates && !in.has(kPositions);
     if (rotates) {

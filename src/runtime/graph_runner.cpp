@@ -1,5 +1,6 @@
 #include "runtime/graph_runner.h"
 
+#include "core/exit_guard.h"
 #include "core/mlx_thread.h"
 #include "runtime/caches.h"
 #include "runtime/devices.h"
@@ -24,6 +25,7 @@ void run_plan(const Plan& plan, const Arguments& arguments, std::span<const Host
   }
   invocation.inputs = {inputs.data(), inputs.size()};
   invocation.outputs = {outputs.data(), outputs.size()};
+  const ExitGuard guard;
   plan.executable->run(invocation);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/session.h"
 
 #include "backend/cpu/cpu_backend.h"
+#include "core/exit_guard.h"
 #include "core/mlx_thread.h"
 #include "fused/cached_attention.h"
 #include "fused/repeat.h"
@@ -79,6 +80,7 @@ PlanPtr Session::plan_for(const void* owner, Arguments arguments, bool feeds_hos
   PlanPtr plan = plans_.find(signature);
   if (plan && timeline_ != nullptr) timeline_->add("cache", "plan found");
   if (plan) return plan;
+  const ExitGuard guard;
   on_mlx_thread([&] {
     plan = plans_.find(signature);  // Another run may have made it meanwhile.
     if (plan) return;

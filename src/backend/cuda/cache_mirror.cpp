@@ -11,6 +11,9 @@ std::pair<size_t, size_t> CacheMirror::lay_out(std::span<const Cache> caches) {
       const size_t offset = std::exchange(used, used + round_up<size_t>(cache.bytes(cache.all_heads() * rows), 256));
       return memory == nullptr ? nullptr : memory + offset;
     };
+    if (cache.present_on_device && reinterpret_cast<uintptr_t>(cache.present) % 16 != 0) {
+      reject("a cache on the GPU must start at a multiple of 16 bytes");
+    }
     int kept = 0;
     for (int64_t head = 0; head < cache.all_heads(); head += cache.heads) kept = std::max(kept, cache.kept(head));
     if (!cache.past_on_device) {

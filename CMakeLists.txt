@@ -1,9 +1,12 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(ortmlx VERSION ${version} LANGUAGES CXX)
 
-set(CMAKE_CXX_STANDARD 20)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "GCC ${CMAKE_CXX_COMPILER_VERSION} is too old. Install GCC 16, and name it in CXX.")
+endif()
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -65,5 +68,9 @@ target_compile_definitions(onnxruntime_mlx_ep PRIVATE ORTMLX_VERSION="${PROJECT_
 target_link_libraries(onnxruntime_mlx_ep PRIVATE ortmlx_core)
 
 install(TARGETS ortmlx_core onnxruntime_mlx_ep LIBRARY DESTINATION onnxruntime_ep_mlx)
+
+# For programs without Python. The wheels keep what MLX links to, and the headers that it compiles with, beside it.
+file(GLOB mlx_folders ${mlx_root} ${mlx_root}_*.libs)
+install(DIRECTORY ${mlx_folders} DESTINATION . COMPONENT mlx EXCLUDE_FROM_ALL)
 
 include(cmake/cuda.cmake)

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sysconfig
 import venv
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -222,15 +223,25 @@ def optimised(name: str, precision: str = "fp32") -> Path:
     return partial.rename(path)
 
 
+def with_optimum() -> Path:
+    """Return the Python of an environment that adds Optimum, and the older transformers that it needs, to this one."""
+    environment = CACHE / "optimum"
+    python, ready = environment / "bin/python", environment / "ready"
+    if not ready.exists():
+        venv.create(environment, with_pip=True)
+        own_packages = next(environment.glob("lib/python*/site-packages"))
+        (own_packages / "outer.pth").write_text(sysconfig.get_path("purelib"))
+        install = ["-m", "pip", "install", "--quiet", "--no-warn-conflicts", "optimum-onnx", "sentence-transformers"]
+        subprocess.run([python, *install], check=True)
+        ready.touch()
+    return python
+
+
 def exported_by_optimum(repository: str) -> Path:
-    """Return the folder of an export. The exporter needs an older transformers, so it has an environment of its own."""
-    folder, environment = CACHE / Path(repository).name, CACHE / "optimum"
+    folder = CACHE / Path(repository).name
     if not folder.exists():
-        if not (environment / "bin/optimum-cli").exists():
-            venv.create(environment, with_pip=True)
-            subprocess.run([environment / "bin/pip", "install", "--quiet", "optimum-onnx[onnxruntime]"], check=True)
         partial = folder.with_suffix(".partial")
-        subprocess.run([environment / "bin/optimum-cli", "export", "onnx", "-m", repository, partial], check=True)
+        subprocess.run([with_optimum(), "-m", "optimum.exporters.onnx", "-m", repository, partial], check=True)
         partial.rename(folder)
     return folder
 

@@ -24,6 +24,13 @@ def test_ranking():
     assert "Fusing kernels" in output_of(sys.executable, ROOT / "examples/rank_sentences.py").splitlines()[1]
 
 
+def test_sentence_transformers():
+    provider, *rows = output_of(models.with_optimum(), ROOT / "examples/with_sentence_transformers.py").splitlines()
+    itself, alike, unlike = (float(row.split()[0]) for row in rows)
+    assert provider == "Provider: MLXExecutionProvider"
+    assert itself == 1 > alike > unlike + 0.3
+
+
 def test_cpp(tmp_path):
     headers = tmp_path / "headers"
     output_of(sys.executable, ROOT / "tools/fetch_headers.py", headers)

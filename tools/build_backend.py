@@ -7,8 +7,7 @@ from typing import Any
 from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403
 
-# 13.0 is the newest toolkit that driver 580 can run.
-TOOLKIT = ["cuda-toolkit[nvcc,cudart,crt,cccl,nvvm,cublas,nvtx]==13.0.*"]
+TOOLKIT = ["cuda-toolkit[nvcc,cudart,crt,cccl,nvvm,cublas,nvtx]>=13.5,<14"]
 
 
 def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:

@@ -69,7 +69,7 @@ Shape to_shape(std::span<const int64_t> dimensions) {
 }
 
 int64_t element_count(const Shape& shape) {
-  if (std::ranges::find(shape, 0) != shape.end()) return 0;
+  if (std::ranges::contains(shape, 0)) return 0;
   int64_t count = 1;
   for (const int64_t size : shape) {
     if (__builtin_mul_overflow(count, size, &count) || count > kMaxElements) {

@@ -81,7 +81,7 @@ struct Node {
   // A string attribute that must be one of `choices`; the first is the default.
   std::string choice(std::string_view key, std::initializer_list<std::string_view> choices) const {
     std::string value = find<std::string>(key).value_or(std::string(*choices.begin()));
-    if (std::ranges::find(choices, value) == choices.end()) {
+    if (!std::ranges::contains(choices, value)) {
       reject("attribute '", key, "' is '", value, "', not one of ", bracketed(choices));
     }
     return value;

@@ -63,7 +63,7 @@ LoopLowering counted_loop(int trips, const Shape& counter_shape) {
 }
 
 bool reads(const Graph& graph, ValueId value) {
-  const auto holds = [&](const std::vector<ValueId>& values) { return std::ranges::count(values, value) > 0; };
+  const auto holds = [&](const std::vector<ValueId>& values) { return std::ranges::contains(values, value); };
   return holds(graph.outputs) || std::ranges::any_of(graph.nodes, [&](const Node& node) {
            return holds(node.inputs) || holds(node.implicit_inputs);
          });

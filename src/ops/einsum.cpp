@@ -8,7 +8,7 @@ namespace {
 // A letter for each axis. The axes under an ellipsis are -1, -2, ... from the right.
 using Labels = std::vector<int>;
 
-bool has(const Labels& labels, int label) { return std::ranges::find(labels, label) != labels.end(); }
+bool has(const Labels& labels, int label) { return std::ranges::contains(labels, label); }
 
 Labels parse(std::string_view term, int rank) {
   const size_t ellipsis = term.find("...");
@@ -118,7 +118,7 @@ Labels output_labels(const std::string& equation, const std::vector<Term>& terms
   }
   const std::string term = equation.substr(arrow + 2);
   const int hidden = counts.empty() ? 0 : std::max(-counts.begin()->first, 0);
-  output = parse(term, static_cast<int>(term.size()) + (term.find("...") == std::string::npos ? 0 : hidden - 3));
+  output = parse(term, static_cast<int>(term.size()) + (term.contains("...") ? hidden - 3 : 0));
   for (const int label : output) {
     if (counts.erase(label) == 0) reject("the output repeats a label, or has one that no input has");
   }

@@ -50,7 +50,7 @@ Axes to_axes(std::span<const int64_t> axes, int rank) {
   Axes result;
   for (const int64_t given : axes) {
     const int axis = to_axis(given, rank);
-    if (std::ranges::find(result, axis) != result.end()) reject("axes ", bracketed(axes), " repeat an axis");
+    if (std::ranges::contains(result, axis)) reject("axes ", bracketed(axes), " repeat an axis");
     result.push_back(axis);
   }
   return result;

@@ -97,7 +97,7 @@ void Provider::check_warm_up(Ort::ConstGraph model) {
   for (const Ort::ConstValueInfo& input : model.GetInputs()) inputs.push_back(input.GetName());
   for (const Options::InputShapes& shapes : session_->options().warm_up) {
     for (const auto& entry : shapes) {
-      if (std::ranges::count(inputs, entry.first) > 0) continue;
+      if (std::ranges::contains(inputs, entry.first)) continue;
       setup_error_ = std::make_exception_ptr(std::invalid_argument(
           text("option 'warm_up' names '", entry.first, "', but the model's inputs are ", bracketed(inputs))));
     }

@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cstdlib>
+#include <ranges>
 #include <sstream>
 
 namespace ortmlx {
@@ -88,7 +89,7 @@ constexpr std::array kDefinitions{
                [](S s, Options& o) { o.device = static_cast<Options::Device>(s.choice({"auto", "gpu", "cpu"})); }},
     Definition{"device_id", "0", "Which of the visible NVIDIA GPUs",
                [](S s, Options& o) { o.gpu.device_id = s.count<int>(); }},
-    Definition{"memory", "host", "`gpu` keeps bound inputs and outputs on an NVIDIA GPU; see below",
+    Definition{"memory", "host", "`gpu` keeps bound inputs and outputs [on an NVIDIA GPU](decoders.md#tensors-on-the-gpu)",
                [](S s, Options& o) { o.gpu_memory = s.choice({"host", "gpu"}) == 1; }},
     Definition{"precision", "model",
                "`fp16` keeps the factors and results of a float32 model's products, convolutions and attention in "
@@ -139,17 +140,16 @@ Setting setting_for(const Definition& option, const SessionEntries& entries) {
   const char* value = variable(option.variable);
   if (value == nullptr) return {source, option.fallback};
   Setting setting{option.variable, value};
-  if (setting.source.find("_NO_") != std::string::npos) setting.value = setting.flag() ? "0" : "1";
+  if (setting.source.contains("_NO_")) setting.value = setting.flag() ? "0" : "1";
   return setting;
 }
 
 }  // namespace
 
 Options Options::parse(const SessionEntries& entries) {
-  std::vector<std::string> keys(kDefinitions.size());
-  std::ranges::transform(kDefinitions, keys.begin(), &Definition::key);
+  const auto keys = kDefinitions | std::views::transform(&Definition::key);
   for (const auto& [key, value] : entries) {
-    if (key.starts_with(kOptionPrefix) && std::ranges::count(keys, key.substr(kOptionPrefix.size())) == 0) {
+    if (key.starts_with(kOptionPrefix) && !std::ranges::contains(keys, key.substr(kOptionPrefix.size()))) {
       reject("unknown option '", key.substr(kOptionPrefix.size()), "'; valid options: ", bracketed(keys));
     }
   }

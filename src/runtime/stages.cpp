@@ -51,7 +51,7 @@ class Cutter {
     }
     // The lengths come from a mask that grows with every token, so they get the first stage to themselves.
     const std::vector<bool> prelude = find_prelude(graph, cache_owners);
-    const bool has_prelude = std::ranges::count(prelude, true) > 0;
+    const bool has_prelude = std::ranges::contains(prelude, true);
     for (size_t i = 0; i < graph.nodes.size(); ++i)
       add(graph.nodes[i], cache_owners[i], has_prelude && !prelude[i] ? 1 : 0);
   }

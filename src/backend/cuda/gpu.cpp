@@ -58,7 +58,8 @@ bool has_current_context() {
 
 void* driver_function(const char* name) {
   void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &function, CUDA_VERSION, cudaEnableDefault));
+  constexpr unsigned kOldestDriver = 13000;
+  check(cudaGetDriverEntryPointByVersion(name, &function, kOldestDriver, cudaEnableDefault));
   return function;
 }
 

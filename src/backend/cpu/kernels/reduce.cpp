@@ -56,7 +56,7 @@ class Reduction {
   static constexpr int kStep = hn::MaxLanes(Tag());
   static constexpr T kIdentity = kKind == Kind::sum       ? 0
                                  : kKind == Kind::product ? 1
-                                 : kKind == Kind::min     ? (Limits::has_infinity ? Limits::infinity() : Limits::max())
+                                 : kKind == Kind::min ? (Limits::has_infinity ? Limits::infinity() : Limits::max())
                                                       : (Limits::has_infinity ? -Limits::infinity() : Limits::min());
 
   static HWY_INLINE Vector combine(Vector a, Vector b) {

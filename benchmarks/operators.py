@@ -112,14 +112,17 @@ def main() -> None:
     seconds, rounds, warm_up = (0.06, 5, 1) if arguments.device == "cpu" else (0.01, 1, 34)
     cases = {f"{name}, {size}": (build, n) for name, build in CASES.items() for size, n in SIZES.items()}
     cases["One node, small"] = lambda g, _: g.Add(R((1,)), R((1,))), int
-    rows = []
+    rows, failures = [], []
     for name, (build, n) in ((name, case) for name, case in cases.items() if name.startswith(arguments.prefix)):
         graph = Graph()
         model, feeds = graph.model(build(graph, n)).SerializeToString(), graph.feeds()
         sessions = [peers.open_session(model, provider) for provider in providers]
         for _ in range(warm_up):
             sessions[0].run(None, feeds)
-        assert_close(*(each.run(None, feeds)[0] for each in sessions), roundings=300)
+        try:
+            assert_close(*(each.run(None, feeds)[0] for each in sessions), roundings=300)
+        except AssertionError as error:
+            failures.append(f"{name}: {' '.join(str(error).split())[:200]}")
         ours, theirs = np.min(
             [[microseconds(each, feeds, seconds) for each in sessions] for _ in range(rounds)], axis=0
         )
@@ -130,6 +133,7 @@ def main() -> None:
     for size in SIZES:
         ratios = [row[0] for row in rows if row[1].endswith(size)] or [np.nan]
         print(f"{f'Geometric mean, {size}':60}{np.exp(np.mean(np.log(ratios))):10.2f}")
+    sys.exit("\n".join(failures) or 0)
 
 
 if __name__ == "__main__":

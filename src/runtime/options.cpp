@@ -89,7 +89,8 @@ constexpr std::array kDefinitions{
                [](S s, Options& o) { o.device = static_cast<Options::Device>(s.choice({"auto", "gpu", "cpu"})); }},
     Definition{"device_id", "0", "Which of the visible NVIDIA GPUs",
                [](S s, Options& o) { o.gpu.device_id = s.count<int>(); }},
-    Definition{"memory", "host", "`gpu` keeps bound inputs and outputs [on an NVIDIA GPU](decoders.md#tensors-on-the-gpu)",
+    Definition{"memory", "host",
+               "`gpu` keeps bound inputs and outputs [on an NVIDIA GPU](decoders.md#tensors-on-the-gpu)",
                [](S s, Options& o) { o.gpu_memory = s.choice({"host", "gpu"}) == 1; }},
     Definition{"precision", "model",
                "`fp16` keeps the factors and results of a float32 model's products, convolutions and attention in "

@@ -124,8 +124,8 @@ void copy_for_caller(void* to, const void* from, size_t size) {
   check(cudaPointerGetAttributes(&ends[0], from));
   check(cudaPointerGetAttributes(&ends[1], to));
   const CurrentDevice device(std::max(ends[ends[0].type == cudaMemoryTypeDevice ? 0 : 1].device, 0));
-  check(cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, cudaStreamLegacy));
   await_default_stream();
+  copy_now(to, from, size);
 }
 
 std::string diagnose(int device_id) {

@@ -112,6 +112,7 @@ void* allocate_for_caller(int id, size_t size) {
   void* memory = nullptr;
   check_allocation(cudaMallocFromPoolAsync(&memory, std::max<size_t>(size, 1), pool_for_caller(id), cudaStreamLegacy),
                    id, size);
+  await_default_stream();
   return memory;
 }
 

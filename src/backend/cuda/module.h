@@ -13,7 +13,7 @@ struct Module {
   std::string (*diagnose)(int device_id);
   std::unique_ptr<Backend> (*make_backend)(const GpuSettings& settings);
 
-  // For the caller's tensors. Each comes after the work queued on the default stream.
+  // For the caller's tensors. Freeing and copying come after the work queued on the default stream.
   void* (*allocate)(int device_id, size_t size);
   void (*release)(int device_id, void* memory);
   void (*copy)(void* to, const void* from, size_t size);

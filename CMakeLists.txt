@@ -57,7 +57,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS
   src/core/*.cpp src/tape/*.cpp src/fused/*.cpp src/passes/*.cpp src/graph/*.cpp src/ops/*.cpp
   src/runtime/*.cpp src/backend/plain/*.cpp src/backend/steps/*.cpp src/backend/cpu/*.cpp)
 add_library(ortmlx_core SHARED ${core_sources})
-target_compile_options(ortmlx_core PRIVATE -O2)
+target_compile_options(ortmlx_core PRIVATE $<IF:$<BOOL:${ORTMLX_SANITIZE}>,-O1,-O2>)
 target_link_libraries(ortmlx_core PUBLIC mlx Threads::Threads ${CMAKE_DL_LIBS} PRIVATE ortmlx_cpu_kernels)
 target_precompile_headers(ortmlx_core PRIVATE <mlx/mlx.h> <mlx/primitives.h> <ankerl/unordered_dense.h> <map> <mutex> <sstream>)
 

@@ -1,9 +1,11 @@
 """The ort-mlx command."""
 
 import json
+from argparse import Namespace
 
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 
 import decoders
@@ -11,6 +13,7 @@ import models
 from harness import Graph, Random, f16, f32, weight
 from onnxruntime_ep_mlx import EP_NAME, _installation
 from onnxruntime_ep_mlx.cli import doctor, main, verify
+from onnxruntime_ep_mlx.cli.inputs import make_feeds
 
 
 @pytest.fixture
@@ -156,3 +159,12 @@ def test_one_line_names_the_file_and_the_cause(name, spoil, words, cause, tmp_pa
     [line] = capsys.readouterr().err.splitlines()
     assert str(path) in line
     assert cause in line
+
+
+def test_the_inputs_of_a_decoder_with_an_encoder_fit_each_other():
+    graph = onnx.parser.parse_graph("""g (
+      int64[batch, encoder_length] encoder_attention_mask, float[batch, encoder_length, 8] encoder_hidden_states,
+      float[batch, 2, past_length, 4] past_decoder_key, float[batch, 2, encoder_out, 4] past_encoder_key) => () {}""")
+    feeds = make_feeds(onnx.helper.make_model(graph), Namespace(inputs=None, shape=[]))
+    assert [x.shape for x in feeds.values()] == [(1, 32), (1, 32, 8), (1, 2, 0, 4), (1, 2, 32, 4)]
+    assert feeds["encoder_hidden_states"].any()

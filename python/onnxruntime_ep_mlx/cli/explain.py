@@ -8,6 +8,7 @@ from rich.table import Table
 
 from .inputs import make_feeds
 from .sessions import Progress, Report, read_model, traced
+from .surgery import graphs
 
 
 def run(arguments: Namespace, _: Progress) -> Report:
@@ -25,7 +26,7 @@ def run(arguments: Namespace, _: Progress) -> Report:
         group = declined.setdefault(node["reason"], {"reason": node["reason"], "remedy": node["remedy"], "nodes": []})
         group["nodes"].append({"name": node["name"], "operator": node["operator"]})
 
-    operators = {node.name or node.output[0]: node.op_type for node in model.graph.node}
+    operators = {node.name or node.output[0]: node.op_type for graph in graphs(model.graph) for node in graph.node}
     steps = dict.fromkeys((step["operation"], *step["nodes"]) for step in of("step") if len(step["nodes"]) > 1)
     fusions = Counter((kernel, *(operators.get(node, "(rewritten)") for node in nodes)) for kernel, *nodes in steps)
     return {

@@ -11,6 +11,7 @@ import onnx
 Feeds = dict[str, np.typing.NDArray[Any]]
 
 _SEQUENCE, _IMAGE, _SAMPLES, _SMALL_VOCABULARY = 32, 224, 16000, 30
+_STATE = "(?<!hidden_)state"
 
 
 def _dimensions(value: onnx.ValueInfoProto) -> list[int | str]:
@@ -32,11 +33,11 @@ def _guess(value: onnx.ValueInfoProto, axis: int, name: str, known: Mapping[str,
     if "+" in name or "total" in name:
         past = max((size for key, size in known.items() if "past" in key and "+" not in key), default=0)
         return past + next((size for key, size in known.items() if key.startswith("seq")), _SEQUENCE)
-    if "past" in name or ("past" in value.name and axis == rank - 2):
+    if "past" in name or ("past" in value.name and "encoder" not in value.name and axis == rank - 2):
         return 0
-    if "batch" in name or axis == 0 or "state" in value.name:
+    if "batch" in name or axis == 0 or re.search(_STATE, value.name):
         return 1
-    if _dtype(value).kind == "f" and rank == 4:
+    if _dtype(value).kind == "f" and rank == 4 and "past" not in value.name:
         return 3 if "channel" in name or axis == 1 else _IMAGE
     return _SAMPLES if _dtype(value).kind == "f" and rank == 2 else _SEQUENCE
 
@@ -51,7 +52,7 @@ def _values(model: onnx.ModelProto, value: onnx.ValueInfoProto, shape: list[int]
     name, kind, rng = value.name.lower(), _dtype(value).kind, np.random.default_rng(seed)
     if re.search("mask|speed|scale", name):
         return np.ones(shape)
-    if re.search("type_id|segment|state|^sid$", name) or kind == "b":
+    if re.search(f"type_id|segment|{_STATE}|^sid$", name) or kind == "b":
         return np.zeros(shape)
     if kind == "O":
         return np.full(shape, "text")

@@ -14,11 +14,11 @@ def _bodies(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
+def graphs(graph: GraphProto) -> Iterator[GraphProto]:
     yield graph
     for node in graph.node:
         for body in _bodies(node):
-            yield from _graphs(body)
+            yield from graphs(body)
 
 
 def names_read(nodes: Sequence[NodeProto]) -> set[str]:
@@ -62,7 +62,7 @@ def widened(model: ModelProto, folder: str) -> ModelProto:
     """Return the model with float32 for half precision."""
     wide = ModelProto()
     wide.CopyFrom(model)
-    for graph in _graphs(wide.graph):
+    for graph in graphs(wide.graph):
         attributes = [attribute for node in graph.node for attribute in node.attribute]
         for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
             if tensor.data_type in _HALVES:

@@ -149,13 +149,13 @@ def run(arguments: Namespace, progress: Progress) -> Report:
 
 
 def show(report: Report, console: Console) -> None:
-    table = Table("Output", "First run", "Replay", caption="Largest difference over largest value")
+    table = Table("Output", "First run", "Replay")
     worst_first = sorted(
         report["outputs"].items(), key=lambda row: [-(1e9 if x is None else x) for x in row[1].values()]
     )
     for name, both in worst_first[:8]:
         table.add_row(name, *("unequal" if x is None else f"{x:.1e}" for x in both.values()))
-    console.print(table)
+    console.print("The largest differences, over each output's largest value:", table)
     if report["verdict"] == "match":
         console.print("The results match ONNX Runtime's CPU provider.", style="green")
     elif report["verdict"] == "rounding":

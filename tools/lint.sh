@@ -12,6 +12,11 @@ git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run -
 base=${LINT_BASE:-$(git merge-base origin/main HEAD 2>/dev/null || git rev-parse HEAD)}
 if [[ $base == $(git rev-parse HEAD) ]]; then base=$(git rev-parse --quiet --verify HEAD~1 || echo HEAD); fi
 cmake -S . -B build/lint -G Ninja -DPython_EXECUTABLE="$(command -v python)" -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON >/dev/null
+# Left to itself, clang-tidy takes the standard library of the system's GCC, which may be an older one.
+library=(--extra-arg=-nostdinc++)
+for folder in $("${CXX:-c++}" -E -x c++ -v /dev/null 2>&1 | grep '^ /[^ ]*/c++[^ ]*$'); do
+  library+=("--extra-arg=-isystem$folder")
+done
 git diff --name-only --diff-filter=d "$base" -- 'src/*.cpp' |
   while read -r file; do if grep -q "$file" build/lint/compile_commands.json; then echo "$file"; fi; done |
-  xargs -r -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/lint
+  xargs -r -n 1 -P "$(getconf _NPROCESSORS_ONLN)" clang-tidy --quiet -p build/lint "${library[@]}"

@@ -79,6 +79,13 @@ int64_t element_count(const Shape& shape) {
   return count;
 }
 
+array split_axis(const array& x, int axis, Shape sizes) {
+  if (std::ranges::contains(sizes, -1) && std::ranges::contains(sizes, 0)) {
+    reject("an axis of shape ", bracketed(x.shape()), " cannot be split into empty parts");
+  }
+  return mx::unflatten(x, axis, std::move(sizes));
+}
+
 Axes axis_range(int first, int last) {
   Axes axes(std::max(last - first, 0));
   std::iota(axes.begin(), axes.end(), first);

@@ -39,6 +39,9 @@ inline int rank_of(const array& a) { return static_cast<int>(a.ndim()); }
 // first, first + 1, ..., last - 1.
 Axes axis_range(int first, int last);
 
+// One axis as several, of which one may be -1. MLX's unflatten would divide by zero if another is empty.
+array split_axis(const array& x, int axis, Shape sizes);
+
 // Half-precision values as float32, and all others unchanged.
 inline array widened(const array& a) { return is_half(type_of(a)) ? mx::astype(a, mx::float32) : a; }
 

@@ -28,8 +28,7 @@ array Quantize::define(const Arrays& inputs) const {
 
 array Dequantize::define(const Arrays& inputs) const {
   const array& scales = inputs[1];
-  const array codes =
-      mx::astype(mx::unflatten(unpack_codes(inputs[0], bits), 1, {scales.shape(1), block}), mx::float32);
+  const array codes = mx::astype(split_axis(unpack_codes(inputs[0], bits), 1, {scales.shape(1), block}), mx::float32);
   const array zeros = inputs.size() > 2 ? mx::expand_dims(widened(inputs[2]), 2) : scalar_like(1 << (bits - 1), codes);
   const array rows = mx::flatten(mx::astype((codes - zeros) * mx::expand_dims(widened(scales), 2), scales.dtype()), 1);
   return mx::transpose(mx::slice(rows, {0, 0}, {rows.shape(0), depth}));

@@ -55,7 +55,7 @@ array Window::convolve(const array& x, const array& weights, const array& fill, 
   const int channels = weights.shape(0);
   const int depth = to_size(static_cast<int64_t>(weights.size()) / channels);
   // [groups, positions, taps..., channels of a group], so that channels-last data is read in order.
-  const array taps = mx::moveaxis(mx::moveaxis(mx::unflatten(patches(x, fill), 1, {groups, -1}), 2, -1), 1, 0);
+  const array taps = mx::moveaxis(mx::moveaxis(split_axis(patches(x, fill), 1, {groups, -1}), 2, -1), 1, 0);
   const array factor = mx::swapaxes(mx::reshape(mx::moveaxis(weights, 1, -1), {groups, -1, depth}), 1, 2);
   Shape shape = output;
   shape.insert(shape.begin(), x.shape(0));

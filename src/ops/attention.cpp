@@ -164,7 +164,7 @@ array rotate(const array& heads, const array& cosines, const array& sines, bool 
     reject("the angles do not fit the heads");
   const int side = interleaved ? 4 : 3;
   const array x =
-      mx::unflatten(widened(slice_axis(heads, 3, 0, 2 * pairs)), 3, interleaved ? Shape{pairs, 2} : Shape{2, pairs});
+      split_axis(widened(slice_axis(heads, 3, 0, 2 * pairs)), 3, interleaved ? Shape{pairs, 2} : Shape{2, pairs});
   const auto spread = [&](const array& angles) { return mx::expand_dims(widened(angles), {1, side}); };
   const array signs = table(std::array{-1, 1}, interleaved ? Shape{2} : Shape{2, 1}, x.dtype());
   const array y =

@@ -27,14 +27,13 @@ array spread(const array& x, const array& weights, const fused::Window& window, 
   const Shape ones(rank, 1);
   fused::Window dense{{}, ones, ones, {}, {}, {}};
   // [groups, C, M, kernel...] becomes [groups, C, M, (taps, phases)...].
-  array w = mx::unflatten(weights, 0, {groups, -1});
+  array w = split_axis(weights, 0, {groups, -1});
   for (int i = 0; i < rank; ++i) {
     const int axis = 3 + 2 * i;
     const int64_t stride = window.strides[i];
     const int64_t length = round_up(window.span(i), stride);
     w = mx::flatten(pad_axis(mx::expand_dims(w, axis + 1), axis + 1, 0, window.dilations[i] - 1, zero), axis, axis + 1);
-    w = mx::flip(mx::unflatten(pad_axis(w, axis, 0, length - w.shape(axis), zero), axis, {-1, window.strides[i]}),
-                 axis);
+    w = mx::flip(split_axis(pad_axis(w, axis, 0, length - w.shape(axis), zero), axis, {-1, window.strides[i]}), axis);
     dense.kernel.push_back(w.shape(axis));
     dense.pads_before.push_back(w.shape(axis) - 1);
     dense.output.push_back(to_shape(std::array{int64_t{x.shape(i + 2)} + w.shape(axis) - 1})[0]);
@@ -59,8 +58,7 @@ array spread(const array& x, const array& weights, const fused::Window& window, 
   }
   interleaved.insert(interleaved.end(), {1, 2 + rank});
   shape.push_back(int64_t{groups} * weights.shape(1));
-  return mx::moveaxis(mx::reshape(mx::transpose(mx::unflatten(phased, 1, channels), interleaved), to_shape(shape)), -1,
-                      1);
+  return mx::moveaxis(mx::reshape(mx::transpose(split_axis(phased, 1, channels), interleaved), to_shape(shape)), -1, 1);
 }
 
 Lowering conv_transpose(const Node& node) {

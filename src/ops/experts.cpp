@@ -117,7 +117,7 @@ class Mixture {
     Value up = in.has(first_input(2)) ? Value(widened(dense(2, x, in, select))) : std::nullopt;
     if (activation_.ends_with("glu") && !up) {
       const int side = fusion_ == 2 ? 1 : 2;
-      const array both = mx::unflatten(gate, 1, side == 1 ? Shape{2, -1} : Shape{-1, 2});
+      const array both = split_axis(gate, 1, side == 1 ? Shape{2, -1} : Shape{-1, 2});
       gate = pick(both, side, 0);
       up = pick(both, side, 1);
     }

@@ -42,7 +42,7 @@ struct Recurrence {
       // A query's rows are the heads that share a state.
       const bool is_query = steps.empty() && x.shape(1) > heads;
       steps.push_back(
-          mx::moveaxis(is_query ? mx::unflatten(x, 1, {heads, -1}) : mx::expand_dims(shared_among(x, heads), 2), 3, 0));
+          mx::moveaxis(is_query ? split_axis(x, 1, {heads, -1}) : mx::expand_dims(shared_among(x, heads), 2), 3, 0));
     }
     const auto step = [&](const Arrays& now) {
       const array state = decays() ? now[0] * mx::exp(mx::swapaxes(now[4], 2, 3)) : now[0];
@@ -99,8 +99,8 @@ Arrays delta_net_heads(const Inputs& in) {
   const array rows = mx::flatten(widened(in[0]), 0, -2);
   const int width = to_size((rows.shape(-1) - int64_t{state[1]} * state[2]) / 2);
   for (int i = 0; i < 2; ++i)
-    heads.push_back(mx::unflatten(slice_axis(rows, 1, i * width, (i + 1) * width), 1, {-1, state[3]}));
-  heads.push_back(mx::unflatten(slice_axis(rows, 1, 2 * width, rows.shape(1)), 1, {state[1], state[2]}));
+    heads.push_back(split_axis(slice_axis(rows, 1, i * width, (i + 1) * width), 1, {-1, state[3]}));
+  heads.push_back(split_axis(slice_axis(rows, 1, 2 * width, rows.shape(1)), 1, {state[1], state[2]}));
   return heads;
 }
 
@@ -134,7 +134,7 @@ Lowering gated_delta_net(const Node& node) {
       Arrays own;
       for (const array& x : series)
         own.push_back(
-            mx::swapaxes(mx::unflatten(slice_axis(x, 0, start, stop), 0, {batch, (stop - start) / batch}), 1, 2));
+            mx::swapaxes(split_axis(slice_axis(x, 0, start, stop), 0, {batch, (stop - start) / batch}), 1, 2));
       const Shape shape{batch, sizes[1], sizes[2], series[1].shape(2)};
       const array state = in.has(6) ? with_shape(slice_axis(in[6], 0, first, first + batch), shape, "initial_state")
                                     : filled(shape, 0, mx::float32);
@@ -149,8 +149,8 @@ Lowering gated_delta_net(const Node& node) {
                          : for_each_sequence(sequence_starts(in, 3, sizes[0]), [&](int sequence, int start, int stop) {
                              return run(sequence, 1, start, stop);
                            });
-    results[0] = mx::astype(mx::unflatten(results[0], 0, {in[0].shape().begin(), in[0].shape().begin() + leading}),
-                            in[0].dtype());
+    results[0] =
+        mx::astype(split_axis(results[0], 0, {in[0].shape().begin(), in[0].shape().begin() + leading}), in[0].dtype());
     return results;
   };
 }
@@ -193,8 +193,7 @@ Lowering causal_conv(const Node& node) {
     const auto channels_first = [](const array& x) { return mx::swapaxes(mx::flatten(x, 2), 1, 2); };
     Arrays results =
         conv.run(channels_first(in[0]), in[1], in.optional(2), in.has(3) ? Value(channels_first(in[3])) : std::nullopt);
-    for (array& y : results)
-      y = mx::unflatten(mx::swapaxes(y, 1, 2), 2, {in[0].shape().begin() + 2, in[0].shape().end()});
+    for (array& y : results) y = split_axis(mx::swapaxes(y, 1, 2), 2, {in[0].shape().begin() + 2, in[0].shape().end()});
     return results;
   };
 }
@@ -224,7 +223,7 @@ void declare_gates(Registry& op) {
   op("GatedRMSNorm", kMicrosoft).build([](const Node& node) {
     return [epsilon = node.number("epsilon", 1e-5F),
             is_sigmoid = node.choice("activation", {"silu", "swish", "sigmoid"}) == "sigmoid"](const Inputs& in) {
-      const array groups = mx::unflatten(widened(in[0]), -1, {-1, with_rank(in[1], 1, "the scale").shape(0)});
+      const array groups = split_axis(widened(in[0]), -1, {-1, with_rank(in[1], 1, "the scale").shape(0)});
       const array y = fused::norm(groups, rank_of(in[0]), widened(in[1]), std::nullopt, epsilon, /*centered=*/false);
       const array gate = widened(with_shape(in[2], in[0].shape(), "the gate"));
       return mx::astype(mx::flatten(y, -2) * (is_sigmoid ? mx::sigmoid(gate) : fused::activate(gate, Activation::silu)),

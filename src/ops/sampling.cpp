@@ -147,7 +147,7 @@ Lowering deform_conv(const Node& node) {
                            positions(window.output[i], rank - 1 - i) * c(window.strides[i]) - c(window.pads_before[i]);
         points.push_back(mx::reshape(pick(offsets, 2, i), layout) + mx::astype(base, offsets.dtype()));
       }
-      const array images = mx::moveaxis(mx::flatten(mx::unflatten(x, 1, {sets, -1}), 0, 1), 1, -1);
+      const array images = mx::moveaxis(mx::flatten(split_axis(x, 1, {sets, -1}), 0, 1), 1, -1);
       array samples = Sampler()(images, points);
       if (in.has(4)) samples = samples * mx::expand_dims(mx::reshape(widened(in[4]), layout), -1);
       const array columns = mx::reshape(mx::moveaxis(samples, -1, 1), {batch, groups, -1, offsets.shape(3)});

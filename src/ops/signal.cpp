@@ -43,14 +43,14 @@ array directly(const array& x, int sign, int bins) {
   const int length = x.shape(-2);
   const array factors = rotation(positions(length, 1) * positions(bins) * scalar(sign, mx::int64), length, x.dtype());
   const array matrix = x.shape(-1) == 1 ? factors : mx::stack({factors, times_i(factors)}, 1);
-  return mx::unflatten(fused::product(mx::flatten(x, -2), mx::reshape(matrix, {-1, 2 * bins})), -1, {bins, 2});
+  return split_axis(fused::product(mx::flatten(x, -2), mx::reshape(matrix, {-1, 2 * bins})), -1, {bins, 2});
 }
 
 // Cooley and Tukey's method, on the signal as a matrix of `rows` rows.
 array by_factors(const array& x, int sign, int rows) {
   const int length = x.shape(-2);
   const int columns = length / rows;
-  const array down = transform(mx::swapaxes(mx::unflatten(x, -2, {rows, columns}), -2, -3), sign, rows);
+  const array down = transform(mx::swapaxes(split_axis(x, -2, {rows, columns}), -2, -3), sign, rows);
   const array twiddles = rotation(positions(columns, 1) * positions(rows) * scalar(sign, mx::int64), length, x.dtype());
   const array across = transform(mx::swapaxes(times(down, twiddles), -2, -3), sign, columns);
   return mx::flatten(mx::swapaxes(across, -2, -3), -3, -2);

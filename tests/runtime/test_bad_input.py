@@ -20,6 +20,12 @@ CASES = {
     "high index": ("Gather", [weight((5, 8)), Random((3,), i64, -5, 4)], np.array([0, 5, 1]), "Gather_0.*index 5 "),
     "low index": ("Gather", [weight((5, 8)), Random((3,), i32, -5, 4)], np.array([0, 1, -6], i32), "Gather_0.*-6"),
     "huge index": ("Gather", [weight((5, 8)), Random((3,), i64, 0, 4)], np.array([2**40, 1, 1]), f"Gather_0.*{2**40}"),
+    "empty groups": (
+        "GatedRMSNorm",
+        [np.ones((2, 4), f32), Random((4,)), np.ones((2, 4), f32)],
+        ones(0),
+        "empty parts",
+    ),
     "zero divisor": ("Div", [[6, 7], Random((2,), i64, 1, 3)], np.array([1, 0]), "Div_0.*zero"),
 }
 
@@ -27,7 +33,7 @@ CASES = {
 @pytest.mark.parametrize(("op", "inputs", "bad", "message"), CASES.values(), ids=CASES)
 def test_error_then_right_result(op, inputs, bad, message, backend):
     g = Graph()
-    model = g.model(getattr(g, op)(*inputs))
+    model = g.model(getattr(g, op)(*inputs, domain="com.microsoft" * op.startswith("Gated")))
     ours, theirs = session(model, backend), reference(model)
     for seed in range(RUNS):
         feeds = g.feeds(seed)

@@ -44,7 +44,7 @@ void note_freed_from_heap([[maybe_unused]] size_t size) {
 #ifdef __GLIBC__
   constexpr size_t kWorthReturning = size_t{16} << 20;
   static std::atomic<size_t> freed = 0;
-  if ((freed += size) < kWorthReturning) return;
+  if (freed.fetch_add(size) + size < kWorthReturning) return;
   freed = 0;
   malloc_trim(0);
 #endif

@@ -19,7 +19,7 @@ array max_positions(const array& x, const array& greatest, const fused::Window& 
 
   const Axes taps = axis_range(rank + 2, 2 * rank + 2);
   const array values = window.patches(x, lowest(x.dtype()));
-  const array wins = values == mx::expand_dims(greatest, taps) || values != values;
+  const array wins = values == mx::expand_dims(greatest, taps) || mx::isnan(values);
   const array places = window.patches(mx::expand_dims(flat, {0, 1}), integer(area - 1));
   array position = mx::min(mx::where(wins, places, integer(area - 1)), taps);
   if (column_major) {

@@ -100,6 +100,7 @@ class Layer {
 
   Arrays operator()(const Inputs& in) const {
     std::vector<Arrays> results;
+    results.reserve(directions_);
     for (int direction = 0; direction < directions_; ++direction) results.push_back(run(in, direction));
     Arrays outputs;
     for (size_t i = 0; i < results[0].size(); ++i) {

@@ -77,7 +77,7 @@ Build position_of(Reduction extreme) {
       if (size == 0) reject("axis ", axis[0], " is empty");
       const array positions = mx::expand_dims(mx::arange(size, mx::int32), axis_range(1, rank_of(x) - axis[0]));
       const array candidates =
-          mx::where(x == extreme(x, axis) || x != x, positions, scalar(last ? 0 : size, mx::int32));
+          mx::where(x == extreme(x, axis) || mx::isnan(x), positions, scalar(last ? 0 : size, mx::int32));
       const array result = mx::astype(last ? greatest(candidates, axis) : least(candidates, axis), mx::int64);
       return keep ? result : mx::squeeze(result, axis);
     };

@@ -17,6 +17,7 @@ struct Sampler {
   // points' shape followed by the channels.
   array operator()(const array& images, const Arrays& points) const {
     std::vector<std::vector<Tap>> taps;
+    taps.reserve(points.size());
     for (size_t axis = 0; axis < points.size(); ++axis)
       taps.push_back(taps_along(points[axis], images.shape(static_cast<int>(axis) + 1)));
     return blend(images, taps, {positions(images.shape(0), rank_of(points[0]) - 1)});

@@ -39,8 +39,8 @@ array shape_of(const array& x, int64_t start, int64_t end) {
 array tile(const array& x, const std::vector<int64_t>& repeats) {
   if (repeats.size() != x.ndim()) reject("repeats ", bracketed(repeats), " needs one entry for each axis");
   const Shape counts = to_shape(repeats);
-  std::vector<int64_t> sizes;
-  for (int axis = 0; axis < rank_of(x); ++axis) sizes.push_back(repeats[axis] * x.shape(axis));
+  std::vector<int64_t> sizes(x.ndim());
+  for (int axis = 0; axis < rank_of(x); ++axis) sizes[axis] = repeats[axis] * x.shape(axis);
   const Shape shape = to_shape(sizes);
   return element_count(shape) == 0 ? filled(shape, 0, x.dtype()) : mx::tile(x, {counts.begin(), counts.end()});
 }

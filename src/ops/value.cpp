@@ -56,12 +56,12 @@ Axes to_axes(std::span<const int64_t> axes, int rank) {
   return result;
 }
 
-const array& with_rank(const array& x, int rank, std::string_view name) {
+array with_rank(const array& x, int rank, std::string_view name) {
   if (rank_of(x) != rank) reject(name, " must have rank ", rank);
   return x;
 }
 
-const array& with_shape(const array& x, const Shape& shape, std::string_view name) {
+array with_shape(const array& x, const Shape& shape, std::string_view name) {
   if (x.shape() != shape) reject(name, " must have shape ", bracketed(shape));
   return x;
 }

@@ -65,8 +65,8 @@ inline int to_axis(int64_t axis, const array& x) { return to_axis(axis, rank_of(
 Axes to_axes(std::span<const int64_t> axes, int rank);
 
 // Refuses a tensor of another rank or shape. `name` is what the operator's schema calls it.
-const array& with_rank(const array& x, int rank, std::string_view name);
-const array& with_shape(const array& x, const Shape& shape, std::string_view name);
+array with_rank(const array& x, int rank, std::string_view name);
+array with_shape(const array& x, const Shape& shape, std::string_view name);
 
 // 0, 1, ..., size - 1 as int64, followed by `trailing` axes of size 1.
 array positions(int64_t size, int trailing = 0);

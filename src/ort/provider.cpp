@@ -110,9 +110,9 @@ void Provider::claim(Ort::ConstGraph source, OrtEpGraphSupportInfo* support) {
   const std::vector<Ort::ConstNode> nodes = source.GetNodes();
   const Graph graph = import_structure(nodes, source.GetOutputs());
   if (session_ && source.GetParentNode() == nullptr) check_warm_up(source);
-  std::vector<bool> claimed;
+  std::vector<bool> claimed(nodes.size());
   for (size_t i = 0; i < nodes.size(); ++i) {
-    claimed.push_back(nodes[i].GetEpName().empty() && (setup_error_ || accepts(graph, graph.nodes[i])));
+    claimed[i] = nodes[i].GetEpName().empty() && (setup_error_ || accepts(graph, graph.nodes[i]));
   }
   const auto escapes = [&](const Node& node, const std::string& reason) {
     decline(node, reason, "Give the model tensors for inputs and outputs, not sequences or optionals");

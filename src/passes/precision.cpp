@@ -1,4 +1,6 @@
 
+#include <map>
+
 #include "fused/attention.h"
 #include "fused/pointwise.h"
 #include "fused/product.h"

@@ -128,6 +128,8 @@ void copy_for_caller(void* to, const void* from, size_t size) {
   copy_now(to, from, size);
 }
 
+std::unique_ptr<Backend> make_backend(const GpuSettings& settings) { return std::make_unique<CudaBackend>(settings); }
+
 std::string diagnose(int device_id) {
   int count = 0;
   const cudaError_t error = cudaGetDeviceCount(&count);
@@ -140,7 +142,8 @@ std::string diagnose(int device_id) {
   }
   if (!has_kernels()) return "this build has no kernels for it. They need compute capability 8.0 or later.";
   // NOLINTNEXTLINE(concurrency-mt-unsafe)
-  if (const char* graphs = std::getenv("MLX_USE_CUDA_GRAPHS"); graphs != nullptr && std::atoi(graphs) == 0) {
+  if (const char* graphs = std::getenv("MLX_USE_CUDA_GRAPHS");
+      graphs != nullptr && std::strtol(graphs, nullptr, 10) == 0) {
     return "MLX_USE_CUDA_GRAPHS turns off the graphs that runs are recorded in. Remove it from the environment.";
   }
   return {};
@@ -150,8 +153,5 @@ std::string diagnose(int device_id) {
 }  // namespace ortmlx::cuda
 
 extern "C" const ortmlx::cuda::Module ortmlx_cuda_module{
-    ortmlx::cuda::diagnose,
-    [](const ortmlx::GpuSettings& settings) -> std::unique_ptr<ortmlx::Backend> {
-      return std::make_unique<ortmlx::cuda::CudaBackend>(settings);
-    },
-    ortmlx::cuda::allocate_for_caller, ortmlx::cuda::release_for_caller, ortmlx::cuda::copy_for_caller};
+    ortmlx::cuda::diagnose, ortmlx::cuda::make_backend, ortmlx::cuda::allocate_for_caller,
+    ortmlx::cuda::release_for_caller, ortmlx::cuda::copy_for_caller};

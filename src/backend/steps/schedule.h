@@ -23,9 +23,9 @@ struct Step {
   void run(std::span<void* const> bases, const Frame& frame) const {
     Operands resolved{};
     for (size_t i = 0; i < operands.size(); ++i) {
+      const intptr_t address = reinterpret_cast<intptr_t>(bases[operands[i].base]) + operands[i].offset;
       // NOLINTNEXTLINE(performance-no-int-to-ptr): weights are offsets from a null base.
-      resolved.at[i] =
-          reinterpret_cast<void*>(reinterpret_cast<intptr_t>(bases[operands[i].base]) + operands[i].offset);
+      resolved.at[i] = reinterpret_cast<void*>(address);
     }
     kernel(resolved, frame);
   }

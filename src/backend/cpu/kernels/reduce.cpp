@@ -78,7 +78,9 @@ class Reduction {
       for (int shift = kStep / 2; shift > 0; shift /= 2) value = value * hn::SlideDownLanes(Tag(), value, shift);
       return hn::GetLane(value);
     } else {
-      if (!hn::AllTrue(Tag(), value == value)) return Limits::quiet_NaN();
+      if constexpr (std::is_floating_point_v<T>) {
+        if (!hn::AllFalse(Tag(), hn::IsNaN(value))) return Limits::quiet_NaN();
+      }
       return kKind == Kind::min ? hn::ReduceMin(Tag(), value) : hn::ReduceMax(Tag(), value);
     }
   }

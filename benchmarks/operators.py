@@ -109,7 +109,7 @@ def main() -> None:
     parser.add_argument("--device", choices=("cpu", "gpu"), default=peers.default_device())
     arguments = parser.parse_args()
     providers = peers.our_provider(arguments.device), peers.their_provider(arguments.device)
-    seconds, rounds, warm_up = (0.06, 5, 1) if arguments.device == "cpu" else (0.01, 1, 34)
+    seconds, rounds, warm_up = (0.05, 9, 1) if arguments.device == "cpu" else (0.01, 1, 34)
     cases = {f"{name}, {size}": (build, n) for name, build in CASES.items() for size, n in SIZES.items()}
     cases["One node, small"] = lambda g, _: g.Add(R((1,)), R((1,))), int
     rows, failures = [], []
@@ -123,10 +123,9 @@ def main() -> None:
             assert_close(*(each.run(None, feeds)[0] for each in sessions), roundings=300)
         except AssertionError as error:
             failures.append(f"{name}: {' '.join(str(error).split())[:200]}")
-        ours, theirs = np.min(
-            [[microseconds(each, feeds, seconds) for each in sessions] for _ in range(rounds)], axis=0
-        )
-        rows.append((theirs / ours, name, ours, theirs))
+        # Neighbouring measurements share whatever else the machine is doing.
+        pairs = np.array([[microseconds(each, feeds, seconds) for each in sessions] for _ in range(rounds)])
+        rows.append((np.median(pairs[:, 1] / pairs[:, 0]), name, *np.median(pairs, axis=0)))
     print(f"{'':40}{'mlx us':>10}{'ort us':>10}{'speed-up':>10}")
     for ratio, name, ours, theirs in sorted(rows):
         print(f"{name:40}{ours:10.1f}{theirs:10.1f}{ratio:10.2f}")

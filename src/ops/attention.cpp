@@ -93,7 +93,7 @@ Attending::Attending(array queries, array keys, array values, double scale, doub
       values_(std::move(values)),
       scale_(scale),
       softcap_(softcap) {
-  const Shape& sizes = with_rank(queries_, 4, "the queries").shape();
+  const Shape sizes = with_rank(queries_, 4, "the queries").shape();
   const int heads = with_rank(keys_, 4, "the keys").shape(1);
   with_shape(keys_, {sizes[0], heads, keys_.shape(2), sizes[3]}, "the keys");
   with_shape(values_, {sizes[0], heads, keys_.shape(2), with_rank(values_, 4, "the values").shape(3)}, "the values");

@@ -225,7 +225,7 @@ Lowering paged_attention(const Node& node) {
     Arrays packed;
     for (size_t i = 0; i < (in.has(1) ? 3 : 1); ++i) packed.push_back(mx::expand_dims(in[i], 0));
     Heads qkv = settings.split(packed, in, kPagedNorms);
-    const Shape& shape = with_rank(in[kKeyCache], 4, "key_cache").shape();
+    const Shape shape = with_rank(in[kKeyCache], 4, "key_cache").shape();
     for (const size_t index : {kKeyCache, kValueCache})
       with_shape(in[index], {shape[0], shape[1], settings.cache_heads, qkv.keys.shape(3)}, "a cache");
 

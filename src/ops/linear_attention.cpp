@@ -95,7 +95,7 @@ Arrays delta_net_heads(const Inputs& in) {
     for (size_t i = 0; i < 3; ++i) heads.push_back(with_rank(mx::flatten(widened(in[i]), 0, -3), 3, "the heads"));
     return heads;
   }
-  const Shape& state = with_rank(in[6], 4, "initial_state").shape();
+  const Shape state = with_rank(in[6], 4, "initial_state").shape();
   const array rows = mx::flatten(widened(in[0]), 0, -2);
   const int width = to_size((rows.shape(-1) - int64_t{state[1]} * state[2]) / 2);
   for (int i = 0; i < 2; ++i)

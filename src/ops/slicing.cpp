@@ -81,7 +81,16 @@ array pad_by_repeating(const array& x, int axis, int64_t before, int64_t after, 
     if (size == 0) reject("an empty axis cannot be padded in mode '", mode, "'");
     Integers sources(to_shape(std::array{count})[0]);
     for (int64_t i = 0; i < count; ++i) sources[i] = source_index(first + i, size, mode);
-    return mx::take(kept, constant(sources), axis);
+    // A margin within one period is a view.
+    const int64_t step = count > 1 ? sources[1] - sources[0] : 0;
+    const auto is_uneven = [&](int64_t a, int64_t b) { return b - a != step; };
+    if (std::abs(step) > 1 || std::ranges::adjacent_find(sources, is_uneven) != sources.end())
+      return mx::take(kept, constant(sources), axis);
+    const auto [low, high] = std::ranges::minmax(sources);
+    const array part = slice_axis(kept, axis, to_size(low), to_size(high + 1));
+    Shape shape = kept.shape();
+    shape[axis] = to_size(count);
+    return step < 0 ? mx::flip(part, axis) : mx::broadcast_to(part, shape);
   };
   return concatenate({margin(-before, before), kept, margin(size, after)}, axis);
 }

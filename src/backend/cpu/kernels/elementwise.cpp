@@ -21,7 +21,8 @@ constexpr int kLongRow = 128;
 
 using GatherBlock = const void* (*)(void* block, const void* from, int64_t row_stride, int64_t stride, int rows,
                                     int columns);
-using ScatterBlock = void (*)(void* to, const void* block, int64_t row_stride, int64_t stride, int rows, int columns);
+using ScatterBlock = void (*)(void* to, const void* block, int64_t block_stride, int64_t row_stride, int64_t stride,
+                              int rows, int columns);
 
 template <class T>
 const void* gather_bytes(void* block, const void* from, int64_t row_stride, int64_t stride, int rows, int columns) {
@@ -29,14 +30,13 @@ const void* gather_bytes(void* block, const void* from, int64_t row_stride, int6
 }
 
 template <class T>
-void scatter_bytes(void* destination, const void* block, int64_t row_stride, int64_t stride, int rows, int columns) {
-  const hn::ScalableTag<T> tag;
+void scatter_bytes(void* destination, const void* block, int64_t block_stride, int64_t row_stride, int64_t stride,
+                   int rows, int columns) {
   for (int row = 0; row < rows; ++row) {
     T* to = static_cast<T*>(destination) + row * row_stride;
-    const T* from = static_cast<const T*>(block) + int64_t{row} * columns;
+    const T* from = static_cast<const T*>(block) + row * block_stride;
     if (stride == 1) {
-      for_each_vector<hn::MaxLanes(tag)>(
-          columns, [&](int64_t i, int64_t n) ORTMLX_INLINED { store(tag, load(tag, from + i, n), to + i, n); });
+      copy_row(to, from, columns);
     } else {
       for (int i = 0; i < columns; ++i) to[i * stride] = from[i];
     }
@@ -48,7 +48,7 @@ class Interpreter {
  public:
   explicit Interpreter(const ElementwiseJob& job) : loop_(job.loop) {
     const Program& program = job.program;
-    const bool is_copy = program.length == 1 && program.instructions[0].type == program.stored_type;
+    is_copy_ = program.length == 1 && program.instructions[0].type == program.stored_type;
     for (const Instruction& instruction : std::span(program.instructions, program.length)) {
       if (instruction.opcode == Opcode::constant) {
         constants_.push_back(instruction);
@@ -56,12 +56,12 @@ class Interpreter {
         const size_t size = size_of(instruction.type);
         const GatherBlock gather = with_size(size, []<class T>(T) -> GatherBlock { return gather_bytes<T>; });
         actions_.push_back(
-            {instruction, is_copy ? nullptr : Conversions::of(instruction.type).to_domain, gather, size});
+            {instruction, is_copy_ ? nullptr : Conversions::of(instruction.type).to_domain, gather, size});
       } else {
         actions_.push_back({instruction, block_function(instruction), nullptr, 0});
       }
     }
-    if (const BlockFunction to_stored = is_copy ? nullptr : Conversions::of(program.stored_type).from_domain) {
+    if (const BlockFunction to_stored = is_copy_ ? nullptr : Conversions::of(program.stored_type).from_domain) {
       const uint8_t last = actions_.back().instruction.result;
       actions_.push_back({{Opcode::narrow, {}, {}, kStaging, last, last, last, 0}, to_stored, nullptr, 0});
     }
@@ -122,6 +122,19 @@ class Interpreter {
     tile_count_ = loop_.count / (rows * columns) * tiles_down_ * tiles_across_;
   }
 
+  // Returns false for a tile that must pass through a block.
+  bool copy_directly(void* to, const void* from, int rows, int columns) const {
+    const int64_t* to_strides = loop_.strides[0] + loop_.rank - 2;
+    const int64_t* from_strides = loop_.strides[1] + loop_.rank - 2;
+    if (from_strides[1] == 1) {
+      scatter_(to, from, from_strides[0], to_strides[0], to_strides[1], rows, columns);
+      return true;
+    }
+    if (result_size_ != 4 || from_strides[0] != 1 || from_strides[1] == 0 || to_strides[1] != 1) return false;
+    transpose(static_cast<float*>(to), to_strides[0], static_cast<const float*>(from), from_strides[1], columns, rows);
+    return true;
+  }
+
   void run(const Operands& operands, Fault* fault, int64_t first, int64_t last) const {
     Register registers[Program::kMaxRegisters + 1];
     const void* values[Program::kMaxRegisters + 1];
@@ -151,8 +164,9 @@ class Interpreter {
       void* destination = address(0, result_size_);
       const bool is_direct = result_strides[1] == 1 && (rows == 1 || result_strides[0] == columns);
 
-      const void* value = nullptr;
-      for (const Action& action : actions_) {
+      const bool is_copied = is_copy_ && copy_directly(destination, address(1, result_size_), rows, columns);
+      const void* value = destination;
+      for (const Action& action : std::span(actions_).first(is_copied ? 0 : actions_.size())) {
         const Instruction& instruction = action.instruction;
         void* result = is_direct && &action == &actions_.back() ? destination : registers[instruction.result].elements;
         if (action.gather != nullptr) {
@@ -169,7 +183,8 @@ class Interpreter {
         if (action.function != nullptr) value = result;
         values[instruction.result] = value;
       }
-      if (value != destination) scatter_(destination, value, result_strides[0], result_strides[1], rows, columns);
+      if (value != destination)
+        scatter_(destination, value, columns, result_strides[0], result_strides[1], rows, columns);
 
       if (++across < tiles_across_) continue;
       across = 0;
@@ -184,6 +199,7 @@ class Interpreter {
   std::vector<Action> actions_;
   ScatterBlock scatter_;
   size_t result_size_;
+  bool is_copy_;
   int tile_rows_ = 1, tile_columns_ = 1;
   int64_t tiles_down_ = 1, tiles_across_ = 1, tile_count_ = 1;
 };

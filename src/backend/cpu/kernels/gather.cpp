@@ -13,21 +13,28 @@ namespace {
 
 constexpr int64_t kChunk = 4096;
 
-// Short contiguous rows, for which finding each one anew would cost more than copying it.
+// `count` results from one step of the loop on.
 template <class T>
-void gather_rows(const GatherJob& job, const Operands& operands, int64_t first, int64_t last) {
+HWY_INLINE void gather_run(const GatherJob& job, const Operands& operands, Offsets<kMaxLoopOperands> at, int count,
+                           bool index_varies) {
   const auto& loop = job.loop;
-  const int axis = loop.rank - 2;
-  const int64_t length = loop.inner_size();
-  const hn::ScalableTag<T> tag;
-  for (int64_t row = first; row < last;) {
-    auto at = loop.at(row, loop.rank - 1);
-    for (const int64_t end = std::min(last, round_up(row + 1, loop.shape[axis])); row < end; ++row) {
-      T* to = operands.get<T>(0) + at.of[0];
-      const T* from = operands.get<T>(1) + job.chosen(operands, at);
-      for_each_vector<hn::MaxLanes(tag)>(
-          length, [&](int64_t i, int64_t n) ORTMLX_INLINED { store(tag, load(tag, from + i, n), to + i, n); });
-      for (int k = 0; k < kMaxLoopOperands; ++k) at.of[k] += loop.strides[k][axis];
+  T* to = operands.get<T>(0) + at.of[0];
+  const int64_t stride = loop.inner_stride(1);
+  if (!index_varies) {
+    const T* from = operands.get<T>(1) + job.chosen(operands, at);
+    if (stride == 1 || gather_block(to, from, 0, stride, 1, count) != to) copy_row(to, from, count);
+  } else if (job.index_count == 1) {
+    const T* from = operands.get<T>(1) + at.of[1];
+    const int64_t* index = operands.get<int64_t>(2) + at.of[2];
+    const int64_t next_index = loop.inner_stride(2);
+    const int64_t size = job.axis_sizes[0];
+    const int64_t step = job.axis_strides[0];
+    for (int i = 0; i < count; ++i, index += next_index, from += stride)
+      to[i] = from[(*index < 0 ? *index + size : *index) * step];
+  } else {
+    for (int i = 0; i < count; ++i) {
+      to[i] = operands.get<T>(1)[job.chosen(operands, at)];
+      for (int k = 0; k < kMaxLoopOperands; ++k) at.of[k] += loop.inner_stride(k);
     }
   }
 }
@@ -39,36 +46,16 @@ void gather_chunks(const GatherJob& job, const Operands& operands, int64_t first
   bool index_varies = false;
   for (int k = 0; k < job.index_count; ++k) index_varies |= loop.inner_stride(k + 2) != 0;
 
-  if (!index_varies && loop.rank > 1 && loop.inner_stride(1) == 1 && chunks_per_row == 1)
-    return gather_rows<T>(job, operands, first, last);
-  for (int64_t chunk = first; chunk < last; ++chunk) {
-    const int64_t row = chunks_per_row == 1 ? chunk : chunk / chunks_per_row;
-    const int64_t start = (chunk - row * chunks_per_row) * kChunk;
+  // Finding each short row anew would cost more than copying it, so they are stepped through.
+  const int axis = std::max(loop.rank - 2, 0);
+  const int64_t neighbours = chunks_per_row == 1 && loop.rank > 1 ? loop.shape[axis] : 1;
+  for (int64_t chunk = first; chunk < last;) {
+    const int64_t start = chunk % chunks_per_row * kChunk;
     const auto count = static_cast<int>(std::min(kChunk, loop.inner_size() - start));
-    auto at = loop.at(row, loop.rank - 1);
-    for (int k = 0; k < job.index_count + 2; ++k) at.of[k] += start * loop.inner_stride(k);
-    T* HWY_RESTRICT to = operands.get<T>(0) + at.of[0];
-    const T* from = operands.get<T>(1) + at.of[1];
-    const int64_t stride = loop.inner_stride(1);
-    const auto chosen = [&](int k, int i) {
-      const int64_t index = operands.get<int64_t>(k + 2)[at.of[k + 2] + i * loop.inner_stride(k + 2)];
-      return (index < 0 ? index + job.axis_sizes[k] : index) * job.axis_strides[k];
-    };
-    const auto offset = [&](int i) {
-      int64_t sum = 0;
-      for (int k = 0; k < job.index_count; ++k) sum += chosen(k, i);
-      return sum;
-    };
-    if (!index_varies) {
-      const T* source = gather_block(to, from + offset(0), 0, stride, 1, count);
-      const hn::ScalableTag<T> tag;
-      for_each_vector<hn::MaxLanes(tag)>(source == to ? 0 : count, [&](int64_t i, int64_t n) ORTMLX_INLINED {
-        store(tag, load(tag, source + i, n), to + i, n);
-      });
-    } else if (job.index_count == 1) {
-      for (int i = 0; i < count; ++i) to[i] = from[i * stride + chosen(0, i)];
-    } else {
-      for (int i = 0; i < count; ++i) to[i] = from[i * stride + offset(i)];
+    auto at = loop.at(chunk / chunks_per_row * loop.inner_size() + start);
+    for (const int64_t end = std::min(last, round_up(chunk + 1, neighbours)); chunk < end; ++chunk) {
+      gather_run<T>(job, operands, at, count, index_varies);
+      for (int k = 0; k < kMaxLoopOperands; ++k) at.of[k] += loop.strides[k][axis];
     }
   }
 }

@@ -80,7 +80,7 @@ class Slider {
         float* to = band + (y - top) * line_length + phase * phase_length_ + begin;
         const float* from = plane + y * shape.input[2] + origin + begin * stride;
         from = gather_block(to, from, 0, stride, 1, static_cast<int>(count));
-        if (from != to) map(to, from, count, [](Floats x) ORTMLX_INLINED { return x; });
+        if (from != to) copy_row(to, from, count);
       }
     }
     return band;

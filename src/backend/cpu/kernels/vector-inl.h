@@ -47,6 +47,16 @@ HWY_INLINE void map(float* to, const float* from, int64_t length, const Function
                               ORTMLX_INLINED { store(kFloats, function(load(kFloats, from + i, n)), to + i, n); });
 }
 
+// The last vector overlaps the one before it, which is quicker than a partial one.
+template <class T>
+HWY_INLINE void copy_row(T* to, const T* from, int64_t length) {
+  const hn::ScalableTag<T> tag;
+  constexpr int64_t kStep = hn::MaxLanes(tag);
+  if (length < kStep) return hn::StoreN(hn::LoadN(tag, from, length), tag, to, length);
+  for (int64_t i = 0; i + kStep < length; i += kStep) hn::StoreU(hn::LoadU(tag, from + i), tag, to + i);
+  hn::StoreU(hn::LoadU(tag, from + length - kStep), tag, to + length - kStep);
+}
+
 // Coefficients from the constant term up.
 template <class... Rest>
 HWY_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
@@ -54,30 +64,42 @@ HWY_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
   else return hn::MulAdd(polynomial(x, rest...), x, splat(first));
 }
 
-// Unlike Min and Max, these keep a NaN on every instruction set.
+// Unlike Min and Max, these keep a NaN on every instruction set. Given one, those of x86 return their second operand.
+#if HWY_ARCH_X86
+HWY_INLINE Floats at_least(Floats x, float low) { return hn::Max(splat(low), x); }
+HWY_INLINE Floats at_most(Floats x, float high) { return hn::Min(splat(high), x); }
+HWY_INLINE Floats greater_or_nan(Floats a, Floats b) {
+  return hn::Or(hn::Max(a, b), hn::VecFromMask(kFloats, hn::IsNaN(a)));
+}
+#else
 HWY_INLINE Floats at_least(Floats x, float low) { return hn::IfThenElse(x < splat(low), splat(low), x); }
 HWY_INLINE Floats at_most(Floats x, float high) { return hn::IfThenElse(x > splat(high), splat(high), x); }
 HWY_INLINE Floats greater_or_nan(Floats a, Floats b) { return hn::IfThenElse(hn::Or(a > b, hn::IsNaN(a)), a, b); }
+#endif
 
-// 2^(whole + fraction), for whole in [-152, 130] and |fraction| <= 0.5. A minimax fit, to 2e-9.
+// 2^(whole + fraction), for whole in [-126, 130], or up to 127 unless kMayOverflow, and |fraction| <= 0.5. A minimax
+// fit, to 2e-9.
+template <bool kMayOverflow = false>
 HWY_INLINE Floats exp2_parts(Floats whole, Floats fraction) {
   const Floats mantissa = polynomial(fraction, 1.0F, 0.693147206F, 0.240226469F, 0.0555032878F, 0.00961848896F,
                                      0.00133999314F, 0.000153458118F);
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   return Floats{_mm512_scalef_ps(mantissa.raw, whole.raw)};
 #else
-  // In two steps, since 2^whole alone may be out of range.
   const hn::RebindToSigned<decltype(kFloats)> integers;
   const auto exponent = hn::ConvertInRangeTo(integers, whole);
   const auto half = hn::ShiftRight<1>(exponent);
   const auto two_to = [&](auto n) ORTMLX_INLINED {
     return hn::BitCast(kFloats, hn::ShiftLeft<23>(n + hn::Set(integers, 127)));
   };
+  if (!kMayOverflow) return mantissa * two_to(exponent);
+  // In two steps, since 2^whole alone may be out of range.
   return mantissa * two_to(half) * two_to(exponent - half);
 #endif
 }
 
-// For x that is known not to be above 89. Results that would be subnormal, and slow, are 0.
+// For x that is known not to be above 0, or 89 if kMayOverflow. Results that would be subnormal, and slow, are 0.
+template <bool kMayOverflow = false>
 HWY_INLINE Floats exp_of_bounded(Floats x) {
   constexpr float kLog2e = 1.44269502F;
   constexpr float kLog2eRest = 1.92596303e-8F;
@@ -85,10 +107,10 @@ HWY_INLINE Floats exp_of_bounded(Floats x) {
   const Floats bounded = at_least(x, kLeast);
   const Floats whole = hn::Round(bounded * splat(kLog2e));
   const Floats fraction = hn::MulAdd(bounded, splat(kLog2eRest), hn::MulSub(bounded, splat(kLog2e), whole));
-  return hn::IfThenZeroElse(x < splat(kLeast), exp2_parts(whole, fraction));
+  return hn::IfThenZeroElse(x < splat(kLeast), exp2_parts<kMayOverflow>(whole, fraction));
 }
 
-HWY_INLINE Floats exp(Floats x) { return exp_of_bounded(at_most(x, 89)); }
+HWY_INLINE Floats exp(Floats x) { return exp_of_bounded<true>(at_most(x, 89)); }
 
 HWY_INLINE Floats sigmoid(Floats x) { return splat(1) / (splat(1) + exp(hn::Neg(x))); }
 
@@ -163,30 +185,43 @@ HWY_INLINE void widen(float* to, const Half* from, int64_t length) {
   });
 }
 
-// to[column][row] = from[row][column], for elements of four bytes.
+// Four columns of as many rows as `tag` has lanes.
+template <class Tag>
+HWY_INLINE void transpose_four(Tag tag, float* to, int64_t to_stride, const float* from, int64_t from_stride) {
+  const hn::FixedTag<float, 4> four;
+  const auto in = [&](int i) ORTMLX_INLINED {
+    const auto low = hn::LoadU(four, from + i * from_stride);
+    if constexpr (hn::MaxLanes(Tag()) == 4) return low;
+    else return hn::Combine(tag, hn::LoadU(four, from + (i + 4) * from_stride), low);
+  };
+  const auto even_low = hn::InterleaveLower(tag, in(0), in(2));
+  const auto odd_low = hn::InterleaveLower(tag, in(1), in(3));
+  const auto even_high = hn::InterleaveUpper(tag, in(0), in(2));
+  const auto odd_high = hn::InterleaveUpper(tag, in(1), in(3));
+  hn::StoreU(hn::InterleaveLower(tag, even_low, odd_low), tag, to);
+  hn::StoreU(hn::InterleaveUpper(tag, even_low, odd_low), tag, to + to_stride);
+  hn::StoreU(hn::InterleaveLower(tag, even_high, odd_high), tag, to + 2 * to_stride);
+  hn::StoreU(hn::InterleaveUpper(tag, even_high, odd_high), tag, to + 3 * to_stride);
+}
+
+// to[column][row] = from[row][column], for elements of four bytes. The last squares overlap those before them.
 HWY_NOINLINE inline void transpose(float* to, int64_t to_stride, const float* from, int64_t from_stride, int rows,
                                    int columns) {
-  const hn::FixedTag<float, 4> four;
-  const int whole_rows = rows / 4 * 4;
-  const int whole_columns = columns / 4 * 4;
-  for (int row = 0; row < whole_rows; row += 4) {
-    for (int column = 0; column < whole_columns; column += 4) {
-      const auto in = [&](int i) ORTMLX_INLINED { return hn::LoadU(four, from + (row + i) * from_stride + column); };
-      float* out = to + column * to_stride + row;
-      const auto even_low = hn::InterleaveLower(four, in(0), in(2));
-      const auto odd_low = hn::InterleaveLower(four, in(1), in(3));
-      const auto even_high = hn::InterleaveUpper(four, in(0), in(2));
-      const auto odd_high = hn::InterleaveUpper(four, in(1), in(3));
-      hn::StoreU(hn::InterleaveLower(four, even_low, odd_low), four, out);
-      hn::StoreU(hn::InterleaveUpper(four, even_low, odd_low), four, out + to_stride);
-      hn::StoreU(hn::InterleaveLower(four, even_high, odd_high), four, out + 2 * to_stride);
-      hn::StoreU(hn::InterleaveUpper(four, even_high, odd_high), four, out + 3 * to_stride);
+  const auto in_squares = [&](auto tag) ORTMLX_INLINED {
+    constexpr int kRows = hn::MaxLanes(decltype(tag)());
+    for (int next_column = 0; next_column < columns; next_column += 4) {
+      const int column = std::min(next_column, columns - 4);
+      for (int next_row = 0; next_row < rows; next_row += kRows) {
+        const int row = std::min(next_row, rows - kRows);
+        transpose_four(tag, to + column * to_stride + row, to_stride, from + row * from_stride + column, from_stride);
+      }
     }
-  }
+  };
+  if (columns >= 4 && rows >= 8) return in_squares(hn::CappedTag<float, 8>());
+  if (columns >= 4 && rows >= 4) return in_squares(hn::FixedTag<float, 4>());
   for (int column = 0; column < columns; ++column) {
-    for (int row = column < whole_columns ? whole_rows : 0; row < rows; ++row) {
+    for (int row = 0; row < rows; ++row)
       hwy::CopyBytes<4>(from + row * from_stride + column, to + column * to_stride + row);
-    }
   }
 }
 
@@ -199,22 +234,30 @@ const T* gather_block(T* block, const T* from, int64_t row_stride, int64_t strid
     return block;
   }
   const hn::ScalableTag<T> tag;
-  for (int row = 0; row < rows; ++row) {
+  int row = 0;
+  if (stride == 0 && columns == 2 && row_stride == 1) {
+    for (constexpr int kStep = hn::MaxLanes(tag); row + kStep <= rows; row += kStep) {
+      hn::StoreInterleaved2(hn::LoadU(tag, from + row), hn::LoadU(tag, from + row), tag, block + 2 * row);
+    }
+  }
+  for (; row < rows; ++row) {
     T* to = block + int64_t{row} * columns;
     const T* source = from + row * row_stride;
-    if (stride == 0 || stride == 1) {
-      for_each_vector<hn::MaxLanes(tag)>(columns, [&](int64_t i, int64_t n) ORTMLX_INLINED {
-        store(tag, stride == 0 ? hn::Set(tag, *source) : load(tag, source + i, n), to + i, n);
-      });
+    if (stride == 1) {
+      copy_row(to, source, columns);
+    } else if (stride == 0) {
+      for_each_vector<hn::MaxLanes(tag)>(
+          columns, [&](int64_t i, int64_t n) ORTMLX_INLINED { store(tag, hn::Set(tag, *source), to + i, n); });
     } else if (stride == -1) {
       for (int i = 0; i < columns; ++i) to[i] = source[-i];
-    } else if (stride == 2) {
-      for_each_vector<hn::MaxLanes(tag)>(columns, [&](int64_t i, int64_t n) ORTMLX_INLINED {
-        constexpr int64_t kStep = hn::MaxLanes(tag);
-        const auto low = load(tag, source + 2 * i, 2 * n - 1);
-        const auto high = 2 * n - 1 > kStep ? load(tag, source + 2 * i + kStep, 2 * n - 1 - kStep) : low;
-        store(tag, hn::ConcatEven(tag, high, low), to + i, n);
-      });
+    } else if (constexpr int64_t kStep = hn::MaxLanes(tag); stride == 2 && columns > kStep) {
+      // The odd elements of vectors that start one earlier, so that nothing past the last is read.
+      to[0] = source[0];
+      for (int64_t next = 1; next < columns; next += kStep) {
+        const int64_t i = std::min(next, columns - kStep);
+        hn::StoreU(hn::ConcatOdd(tag, hn::LoadU(tag, source + 2 * i - 1 + kStep), hn::LoadU(tag, source + 2 * i - 1)),
+                   tag, to + i);
+      }
     } else {
       for (int i = 0; i < columns; ++i) to[i] = source[i * stride];
     }

@@ -49,42 +49,59 @@ class Row {
  private:
   template <int kCount>
   int windows(int x, const Taps& wide) const {
+    // Enough sums side by side to hide the latency of each.
+    constexpr int kVectors = kCount == 1 ? 4 : 2;
+    int64_t channel = 0;
+    for (; channel + kVectors * kLanes <= channels_; channel += kVectors * kLanes)
+      compute<kCount, kVectors>(x, wide, channel, kLanes);
+    for_each_vector(channels_ - channel,
+                    [&](int64_t i, int64_t n) ORTMLX_INLINED { compute<kCount, 1>(x, wide, channel + i, n); });
+    return kCount;
+  }
+
+  // Each vector has `n` channels.
+  template <int kCount, int kVectors>
+  HWY_INLINE void compute(int x, const Taps& wide, int64_t channel, int64_t n) const {
+    const auto for_each_total = [&](const auto& body) ORTMLX_INLINED {
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) {
+        HWY_UNROLL(8)
+        for (int i = 0; i < kCount; ++i) body(i, v);
+      }
+    };
+    const int64_t next_window = shape_.strides[2] * channels_;
+    const int64_t next_tap = shape_.dilations[2] * channels_;
+    Floats totals[kCount][kVectors];
+    for_each_total([&](int i, int v) ORTMLX_INLINED {
+      totals[i][v] =
+          bias_ != nullptr ? load(kFloats, bias_ + channel + v * kLanes, n) : splat(kKind == Kind::max ? -INFINITY : 0);
+    });
+    for (int d = deep_.first; d < deep_.last; ++d) {
+      for (int h = high_.first; h < high_.last; ++h) {
+        const int64_t line =
+            int64_t{deep_.origin + d * shape_.dilations[0]} * shape_.input[1] + high_.origin + h * shape_.dilations[1];
+        const float* from =
+            image_ + (line * shape_.input[2] + wide.origin + wide.first * shape_.dilations[2]) * channels_ + channel;
+        int64_t weight_at = ((int64_t{d} * shape_.kernel[1] + h) * shape_.kernel[2] + wide.first) * channels_ + channel;
+        for (int w = wide.first; w < wide.last; ++w, from += next_tap, weight_at += channels_) {
+          for_each_total([&](int i, int v) ORTMLX_INLINED {
+            const Floats value = load(kFloats, from + i * next_window + v * kLanes, n);
+            if constexpr (kKind == Kind::max) totals[i][v] = greater_or_nan(value, totals[i][v]);
+            else if constexpr (kKind == Kind::mean) totals[i][v] += value;
+            else totals[i][v] = hn::MulAdd(value, load(kFloats, weights_ + weight_at + v * kLanes, n), totals[i][v]);
+          });
+        }
+      }
+    }
     const int size = job_.kind == Kind::mean_with_padding
                          ? deep_.padded * high_.padded * wide.padded
                          : (deep_.last - deep_.first) * (high_.last - high_.first) * (wide.last - wide.first);
-    const int64_t next_window = shape_.strides[2] * channels_;
-    const int64_t next_tap = shape_.dilations[2] * channels_;
-    for_each_vector(channels_, [&](int64_t channel, int64_t n) ORTMLX_INLINED {
-      Floats totals[kCount];
-      for (Floats& total : totals)
-        total = bias_ != nullptr ? load(kFloats, bias_ + channel, n) : splat(kKind == Kind::max ? -INFINITY : 0);
-      for (int d = deep_.first; d < deep_.last; ++d) {
-        for (int h = high_.first; h < high_.last; ++h) {
-          const int64_t line = int64_t{deep_.origin + d * shape_.dilations[0]} * shape_.input[1] + high_.origin +
-                               h * shape_.dilations[1];
-          const float* from =
-              image_ + (line * shape_.input[2] + wide.origin + wide.first * shape_.dilations[2]) * channels_ + channel;
-          int64_t weight_at =
-              ((int64_t{d} * shape_.kernel[1] + h) * shape_.kernel[2] + wide.first) * channels_ + channel;
-          for (int w = wide.first; w < wide.last; ++w, from += next_tap, weight_at += channels_) {
-            const Floats weight = kKind == Kind::depthwise ? load(kFloats, weights_ + weight_at, n) : splat(1);
-            HWY_UNROLL(8)
-            for (int i = 0; i < kCount; ++i) {
-              const Floats value = load(kFloats, from + i * next_window, n);
-              totals[i] = kKind == Kind::max ? greater_or_nan(value, totals[i]) : hn::MulAdd(value, weight, totals[i]);
-            }
-          }
-        }
-      }
-      HWY_UNROLL(8)
-      for (int i = 0; i < kCount; ++i) {
-        const int64_t at = (x + i) * channels_ + channel;
-        Floats total = kKind == Kind::mean ? totals[i] / splat(static_cast<float>(size)) : totals[i];
-        if (residual_ != nullptr) total += load(kFloats, residual_ + at, n);
-        store(kFloats, total, results_ + at, n);
-      }
+    for_each_total([&](int i, int v) ORTMLX_INLINED {
+      const int64_t at = (x + i) * channels_ + channel + v * kLanes;
+      Floats total = kKind == Kind::mean ? totals[i][v] / splat(static_cast<float>(size)) : totals[i][v];
+      if (residual_ != nullptr) total += load(kFloats, residual_ + at, n);
+      store(kFloats, total, results_ + at, n);
     });
-    return kCount;
   }
 
   const WindowJob& job_;

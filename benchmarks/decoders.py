@@ -42,7 +42,7 @@ SIZES = {
     "1b": Llama(16, 2048, 8192, 32, 8, 128256),
     "8b": Llama(32, 4096, 14336, 32, 8, 128256),
 }
-POSITIONS, BLOCK, PREFILL_CHUNK = 8192, 32, 512
+POSITIONS, BLOCK, PREFILL_CHUNK, PAGE = 8192, 32, 512, 4096
 
 
 class _Writer:
@@ -70,14 +70,18 @@ class _Writer:
         size = int(np.prod(shape)) * dtype.itemsize
         if not self.overlaps or self.regions.get(kind, (0, 0))[1] < size:
             # A prime period keeps the rows of a matrix apart.
-            noise = np.random.default_rng(0).random(1_000_003)
+            noise = np.random.default_rng(len(self.weights)).random(1_000_003)
             values = {"codes": 256 * noise, "scales": 0.004 * (noise - 0.5), "matrix": 0.04 * (noise - 0.5)}[kind]
             with self.data.open("ab") as file:
                 self.regions[kind] = file.tell(), size
-                np.resize(values.astype(dtype), -(-size // 4096) * 4096 // dtype.itemsize).tofile(file)
+                np.resize(
+                    values.astype(dtype), (size // PAGE + 1 + 1024 * self.overlaps) * PAGE // dtype.itemsize
+                ).tofile(file)
+        # ONNX Runtime would merge equal weights.
+        offset = self.regions[kind][0] + PAGE * len(self.weights) * self.overlaps
         tensor = onnx.TensorProto(name=f"w{len(self.weights)}", dims=shape, data_location=onnx.TensorProto.EXTERNAL)
         tensor.data_type = helper.np_dtype_to_tensor_dtype(dtype)
-        for key, value in (("location", self.data.name), ("offset", self.regions[kind][0]), ("length", size)):
+        for key, value in (("location", self.data.name), ("offset", offset), ("length", size)):
             tensor.external_data.add(key=key, value=str(value))
         self.weights.append(tensor)
         return tensor.name

@@ -1,5 +1,6 @@
 import ml_dtypes
 import numpy as np
+import pytest
 from onnx import helper
 
 from harness import Case, Given, Random, f32, given, i8, i32, i64, table, u8, weight
@@ -110,3 +111,9 @@ test_float8 = table(
     ]
     + [Case("Cast", Given(np.arange(256, dtype=u8).view(t)), to=1, expect=lambda x: x, roundings=0) for t in FLOAT8]
 )
+
+
+@pytest.mark.parametrize("extreme", [-128, -65, -64, 64, 65, 127])
+def test_sums_of_extreme_bytes_do_not_saturate(extreme, tuned):
+    factor = np.full((40, 20), extreme, i8)
+    Case("MatMulInteger", Random((7, 40), u8, 254, 255), factor, expect=lambda a: a.astype(int) @ factor).check(tuned)

@@ -14,6 +14,8 @@ from .surgery import graphs
 def run(arguments: Namespace, _: Progress) -> Report:
     model = read_model(arguments.model)
     feeds = make_feeds(model, arguments)
+    operators = {node.name or node.output[0]: node.op_type for graph in graphs(model.graph) for node in graph.node}
+    del model
     with traced(arguments.model, dict(arguments.option)) as (session, read_events):
         session.run(None, feeds)
         events = read_events()
@@ -26,7 +28,6 @@ def run(arguments: Namespace, _: Progress) -> Report:
         group = declined.setdefault(node["reason"], {"reason": node["reason"], "remedy": node["remedy"], "nodes": []})
         group["nodes"].append({"name": node["name"], "operator": node["operator"]})
 
-    operators = {node.name or node.output[0]: node.op_type for graph in graphs(model.graph) for node in graph.node}
     steps = dict.fromkeys((step["operation"], *step["nodes"]) for step in of("step") if len(step["nodes"]) > 1)
     fusions = Counter((kernel, *(operators.get(node, "(rewritten)") for node in nodes)) for kernel, *nodes in steps)
     return {

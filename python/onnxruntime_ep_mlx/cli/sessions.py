@@ -1,6 +1,7 @@
 """Opens models and sessions, and reads what the provider reports about them."""
 
 import json
+import mmap
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,13 +23,15 @@ CPU = "CPUExecutionProvider"
 def read_model(path: Path) -> onnx.ModelProto:
     """Return the model without its external data, or raise an error that names the cause."""
     try:
-        content = path.read_bytes()
+        with path.open("rb") as opened:
+            content = mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) if path.stat().st_size else b""
     except OSError as error:
         raise ValueError(error.strerror) from error
-    if content.startswith(b"version https://git-lfs"):
+    if content[:64].startswith(b"version https://git-lfs"):
         raise ValueError("this is a Git LFS pointer, not the model. Run: git lfs pull")
     try:
-        model = onnx.load_model_from_string(content)
+        model = onnx.ModelProto()
+        model.ParseFromString(memoryview(content))
     except DecodeError as error:
         raise ValueError("the file is truncated, or is not an ONNX model") from error
     if not model.graph.output or not model.opset_import:

@@ -67,6 +67,16 @@ View in_fours(Builder& builder, const View& bytes, int axis) {
   return view;
 }
 
+// Quantisers commonly keep weights to 7 bits.
+bool has_small_bytes(const array& factor) {
+  const WeightPtr weight = viewed_weight(factor);
+  return weight && *weight->form("has small bytes", [&] {
+    const Bytes bytes = weight->bytes();
+    const std::span values(reinterpret_cast<const int8_t*>(bytes.get()), weight->size());
+    return std::make_shared<bool>(std::ranges::all_of(values, [](int8_t x) { return std::abs(x) <= 64; }));
+  });
+}
+
 // Integers and float64.
 View schedule_exact_product(Builder& builder, const array& node) {
   const Type type = domain_of(type_of(node));
@@ -216,6 +226,7 @@ View schedule_product(Builder& builder, const array& node) {
   job.runs = {0};
   job.run_length = a.shape.back();
   job.of_bytes = of_bytes;
+  job.has_small_bytes = of_bytes && has_small_bytes(inputs[1]);
   builder.emit({result, a, b, builder.dense(builder.view(epilogue.bias(inputs)), Type::f32),
                 builder.dense(builder.view(epilogue.residual(inputs)), Type::f32)},
                make_kernel(job));

@@ -23,6 +23,7 @@ struct MatrixJob {
   int64_t result_stride;
   Type factor_type;
   bool of_bytes;            // Each float of the factors stands for four bytes, and the result is int32.
+  bool has_small_bytes;     // Those of the right factor are within 64 of zero.
   int64_t unpacked_stride;  // If not 0, the right factor is float32 rows this far apart, and is packed on the fly.
   float alpha;
   Activation activation;

@@ -126,7 +126,7 @@ class Multiplier {
   }
 
   MatrixJob job_;
-  void (*multiply_)(const Tile&, int) = job_.of_bytes ? byte_multiplier() : multiply<FloatTerms>;
+  void (*multiply_)(const Tile&, int) = job_.of_bytes ? byte_multiplier(job_.has_small_bytes) : multiply<FloatTerms>;
   int64_t depth_;
   int panels_;
   std::vector<Slice> slices_;

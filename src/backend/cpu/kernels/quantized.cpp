@@ -59,15 +59,6 @@ HWY_INLINE void round_block(float* to, const float* from, int count, int block) 
   to[block / 4 + 1] = static_cast<float>(-hn::ReduceSum(kIntegers, sum));
 }
 
-// Without VNNI, pairs of small codes still fit a 16-bit sum.
-struct SmallByteTerms : ByteTerms {
-  static HWY_INLINE Floats multiply_add(Floats codes, Floats bytes, Floats sum) {
-    const hn::ScalableTag<int16_t> shorts;
-    const auto pairs = hn::SatWidenMulPairwiseAdd(shorts, as<uint8_t>(codes), as<int8_t>(bytes));
-    return add(sum, hn::BitCast(kFloats, hn::WidenMulPairwiseAdd(kIntegers, pairs, hn::Set(shorts, 1))));
-  }
-};
-
 // One panel for a few rows.
 struct Piece {
   const float* left[kMostRows];

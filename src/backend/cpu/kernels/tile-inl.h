@@ -55,6 +55,16 @@ struct ByteTerms {
   }
 };
 
+// Quicker without VNNI, but right only if each pair of products fits 16 bits.
+struct SmallByteTerms : ByteTerms {
+  static HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
+    const hn::ScalableTag<int16_t> shorts;
+    const auto pairs = hn::SatWidenMulPairwiseAdd(shorts, as<uint8_t>(a), as<int8_t>(b));
+    return add(sum,
+               hn::BitCast(kFloats, hn::WidenMulPairwiseAdd(hn::ScalableTag<int32_t>(), pairs, hn::Set(shorts, 1))));
+  }
+};
+
 template <class Terms, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
   const int last_count = tile.columns - (kVectors - 1) * kLanes;
@@ -117,11 +127,13 @@ struct VnniTerms : ByteTerms {
   }
 };
 
-inline auto byte_multiplier() {
+inline auto byte_multiplier(bool /*are_small*/) {
   return __builtin_cpu_supports("avx512vnni") ? multiply<VnniTerms> : multiply<ByteTerms>;
 }
 #else
-inline auto byte_multiplier() { return multiply<ByteTerms>; }
+inline auto byte_multiplier(bool are_small) {
+  return HWY_ARCH_X86 && are_small ? multiply<SmallByteTerms> : multiply<ByteTerms>;
+}
 #endif
 
 // Copies rows that lie `stride` apart into a panel.

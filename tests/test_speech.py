@@ -54,7 +54,7 @@ def test_whisper_hears_espeak(tuned, tmp_path):
     subprocess.run(["espeak-ng", "-s", "130", "-w", wav, "Hello world, this is a test."], check=True)
     heard = example.transcribe(*ours("whisper", tuned), wav, speech.whisper_folder())
     assert heard == example.transcribe(*theirs("whisper"), wav, speech.whisper_folder())
-    assert "this is a test" in heard.lower()
+    assert heard.lower().startswith("hello world")
 
 
 @full

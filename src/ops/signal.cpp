@@ -24,9 +24,13 @@ array with_length(const array& x, int64_t length) {
   return pad_axis(x, rank_of(x) - 2, 0, length - x.shape(-2), scalar_like(0, x));
 }
 
-// exp(2 pi i turns / period), with the angle reduced exactly.
+// exp(2 pi i turns / period), with the angle reduced exactly. No turn counts as a whole one, whose sine is -2e-16:
+// exported forms of atan2 need a negative mean to have a positive imaginary part in order to give pi, as with
+// ONNX Runtime's rounding and in torch, and not minus pi.
 array rotation(const array& turns, int64_t period, mx::Dtype dtype) {
-  const array phase = mx::astype(mx::remainder(turns, scalar(period, mx::int64)), mx::float64);
+  const array whole = scalar(period, mx::int64);
+  const array phase =
+      mx::astype(mx::where(turns == scalar_like(0, turns), whole, mx::remainder(turns, whole)), mx::float64);
   const array angle = phase * scalar(2 * std::numbers::pi / static_cast<double>(period), mx::float64);
   return mx::astype(mx::stack({mx::cos(angle), mx::sin(angle)}, -1), dtype);
 }

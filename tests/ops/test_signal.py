@@ -83,3 +83,10 @@ def test_windows(op, periodic, backend):
 
 
 test_mel = table([Case("MelWeightMatrix", given(bands, i64), 400, 16000, 20.0, 7600.0) for bands in (8, 80)])
+
+
+def test_the_phase_of_a_negative_mean_is_pi(backend):
+    """Kokoro's vocoder turns to noise if it is minus pi."""
+    g = Graph()
+    ours = session(g.model(g.STFT(Random((1, 100, 1), low=-2, high=-1), 5, None, 20)), backend)
+    assert (ours.run(None, g.feeds())[0][:, :, 0, 1] > 0).all()

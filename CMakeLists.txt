@@ -29,6 +29,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 if(ORTMLX_SANITIZE)
   add_compile_options(-fsanitize=${ORTMLX_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${ORTMLX_SANITIZE})
+  set(sanitizer_level -O1)  # Instrumented kernels take very long to optimise.
 endif()
 include_directories(src)
 include_directories(SYSTEM ${ORTMLX_HEADERS} ${ORTMLX_HEADERS}/onnxruntime/core/session)
@@ -45,7 +46,7 @@ endif()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/backend/cpu/kernels/*.cpp)
 add_library(ortmlx_cpu_kernels OBJECT ${kernel_sources})
-target_compile_options(ortmlx_cpu_kernels PRIVATE -O3 -Wno-attributes -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
+target_compile_options(ortmlx_cpu_kernels PRIVATE -O3 ${sanitizer_level} -Wno-attributes -fno-math-errno -fno-trapping-math -fno-strict-aliasing)
 target_compile_definitions(ortmlx_cpu_kernels PRIVATE HWY_HEADER_ONLY)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(ortmlx_cpu_kernels PRIVATE "HWY_DISABLED_TARGETS=~(HWY_SSE2|HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR)")
@@ -57,7 +58,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS
   src/core/*.cpp src/tape/*.cpp src/fused/*.cpp src/passes/*.cpp src/graph/*.cpp src/ops/*.cpp
   src/runtime/*.cpp src/backend/plain/*.cpp src/backend/steps/*.cpp src/backend/cpu/*.cpp)
 add_library(ortmlx_core SHARED ${core_sources})
-target_compile_options(ortmlx_core PRIVATE $<IF:$<BOOL:${ORTMLX_SANITIZE}>,-O1,-O2>)
+target_compile_options(ortmlx_core PRIVATE -O2 ${sanitizer_level})
 target_link_libraries(ortmlx_core PUBLIC mlx Threads::Threads ${CMAKE_DL_LIBS} PRIVATE ortmlx_cpu_kernels)
 target_precompile_headers(ortmlx_core PRIVATE <mlx/mlx.h> <mlx/primitives.h> <ankerl/unordered_dense.h> <map> <mutex> <sstream>)
 

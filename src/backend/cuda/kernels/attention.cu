@@ -156,7 +156,19 @@ class Block {
     for (int i = 0; i < kWarpKeys / 2; ++i) {
       const float score = scores[i] * job_.scale + (kIsCached ? 0 : static_cast<float>(mask[i / 2].at[i % 2]));
       const int key = i / 4 * 8 + i % 2;
-      scores[i] = (kIsCached ? sees(i / 2 % 2, own_key + lane() % 4 * 2 + key) : key < remaining) ? score : -INFINITY;
+      scores[i] = kIsCached || key < remaining ? score : -INFINITY;
+    }
+    // Most keys are seen by all of a warp's queries.
+    const int query = first_query_ + warp_query();
+    if (kIsCached && (own_key + kWarpKeys > sight_.last(query, cached_count_) ||
+                      own_key < sight_.first(query + kWarpQueries - 1, cached_count_))) {
+#pragma unroll
+      for (int i = 0; i < kWarpKeys / 2; ++i) {
+        if (!sees(i / 2 % 2, own_key + lane() % 4 * 2 + i / 4 * 8 + i % 2)) scores[i] = -INFINITY;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kWarpKeys / 2; ++i) {
       peaks[i / 2 % 2] = fmaxf(peaks[i / 2 % 2], scores[i]);
     }
     float shifts[2];

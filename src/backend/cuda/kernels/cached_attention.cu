@@ -9,7 +9,7 @@ using Job = CacheJob;
 
 constexpr int kThreads = 256;
 constexpr int kKeysAtOnce = 4;
-constexpr int kFewestKeysPerBlock = 256;
+constexpr int kFewestKeysPerBlock = 128;
 
 struct Plan {
   Job job;
@@ -137,26 +137,40 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan 
   if (split >= parts) return;
   const int end = first + min((split + 1) * share, count);
 
+  // Nothing may unpack a row before all are on their way.
+  using Words = Pack<uint32_t, kEach * sizeof(T) / 4>;
+  const auto read_words = [&](const T* from) {
+    Words words{};
+#pragma unroll
+    for (int i = 0; i < kEach; i += kVector<T>) {
+      if (column + i < job.size) move_pack<Pack<uint32_t, 4>>(words.at + i * sizeof(T) / 4, from + i);
+    }
+    return words;
+  };
   Pack<float, kEach> sums{};
   float peak = -INFINITY;
   float total = 0;
   for (int start = first + split * share; start < end; start += kKeysAtOnce * teams) {
-    Pack<T, kEach> key[kKeysAtOnce];
-    Pack<T, kEach> value[kKeysAtOnce];
+    Words key[kKeysAtOnce];
+    Words value[kKeysAtOnce];
     float scores[kKeysAtOnce];
 #pragma unroll
     for (int i = 0; i < kKeysAtOnce; ++i) {
       const int64_t row = min(start + i * teams + team, end - 1);
-      key[i] = load<kEach>(keys + row * job.size, job.size - column);
-      value[i] = load<kEach>(values + row * job.size, job.size - column);
+      key[i] = read_words(keys + row * job.size);
+      value[i] = read_words(values + row * job.size);
     }
     float top = peak;
 #pragma unroll
     for (int i = 0; i < kKeysAtOnce; ++i) {
+      const auto x = read_pack<Pack<T, kEach>>(&key[i]);
       float product = 0;
 #pragma unroll
-      for (int j = 0; j < kEach; ++j) product += asked.at[j] * static_cast<float>(key[i].at[j]);
-      for (int step = 1; step < plan.team; step *= 2) product += __shfl_xor_sync(kWholeWarp, product, step);
+      for (int j = 0; j < kEach; ++j) product += asked.at[j] * static_cast<float>(x.at[j]);
+#pragma unroll
+      for (int step = 1; step < kWarp; step *= 2) {
+        if (step < plan.team) product += __shfl_xor_sync(kWholeWarp, product, step);
+      }
       scores[i] = start + i * teams + team < end ? job.score(product) : -INFINITY;
       top = fmaxf(top, scores[i]);
     }
@@ -168,9 +182,10 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan 
 #pragma unroll
     for (int i = 0; i < kKeysAtOnce; ++i) {
       const float weight = fade(scores[i], top);
+      const auto x = read_pack<Pack<T, kEach>>(&value[i]);
       total += weight;
 #pragma unroll
-      for (int j = 0; j < kEach; ++j) sums.at[j] += weight * static_cast<float>(value[i].at[j]);
+      for (int j = 0; j < kEach; ++j) sums.at[j] += weight * static_cast<float>(x.at[j]);
     }
   }
 
@@ -239,8 +254,8 @@ Kernel make_kernel(const Gpu& gpu, const Job& job, bool has_sinks) {
   const Grid appending =
       Grid::covering(std::max<int64_t>(rows * kWarp, int64_t{gpu.multiprocessors} * kThreads), kThreads);
   const Grid attending{plan.units() * plan.splits, kThreads, static_cast<int>((each + 2) * kThreads * sizeof(float))};
-  const bool is_tiled = is_half(job.type) && job.queries >= kFewestQueriesTiled && job.size % 8 == 0 &&
-                        job.size <= kWidestHead && job.softcap == 0 && !has_sinks;
+  const bool is_tiled = is_half(job.type) && job.queries >= kFewestQueriesTiled && job.size <= kWidestHead &&
+                        job.softcap == 0 && !has_sinks;
   return with_float_type(job.type, [&]<class T>(T) -> Kernel {
     const Kernel attention = is_tiled ? make_cached_kernel(job.attention(job.batch, 1))
                                       : bind_job(each == 8 ? attend<T, 8> : attend<T, 16>, attending, plan);

@@ -195,6 +195,40 @@ __global__ __launch_bounds__(128) void interpret(const __grid_constant__ Plan pl
   }
 }
 
+// The commonest program by far: a sum or product of two float tensors, here in whole, aligned vectors.
+template <class T>
+__global__ __launch_bounds__(256) void combine_two(const __grid_constant__ Plan plan,
+                                                   const __grid_constant__ Operands operands) {
+  using Vector = Pack<T, kVector<T>>;
+  const bool adds = plan.program.instructions[2].opcode == Opcode::Add;
+  auto at = plan.runs.at(first_item());
+  await_inputs();
+  for (int64_t run = first_item(); run < plan.runs.count;) {
+    auto y = converted<float>(read_pack<Vector>(operands.get<T>(1) + at.of[1]));
+    const auto x = converted<float>(read_pack<Vector>(operands.get<T>(2) + at.of[2]));
+#pragma unroll
+    for (int i = 0; i < kVector<T>; ++i) y.at[i] = adds ? y.at[i] + x.at[i] : y.at[i] * x.at[i];
+    const Vector result = converted<T>(y);
+    move_pack<Vector>(operands.get<T>(0) + at.of[0], &result);
+    if ((run += item_stride()) < plan.runs.count) at = plan.runs.at(run);
+  }
+}
+
+bool combines_two(const ElementwiseJob& job) {
+  const Type type = job.program.stored_type;
+  const Instruction* code = job.program.instructions;
+  bool fits = is_single_or_half(type) && job.program.length == 3 &&
+              (code[2].opcode == Opcode::Add || code[2].opcode == Opcode::Multiply) && code[2].a != code[2].b &&
+              job.loop.inner_size() % vector_length(type) == 0;
+  for (int operand = 0; fits && operand < 3; ++operand) {
+    fits = job.loop.inner_stride(operand) == 1 &&
+           (operand == 2 || (code[operand].opcode == Opcode::load && code[operand].type == type));
+    for (int axis = 0; axis + 1 < job.loop.rank; ++axis)
+      fits &= job.loop.strides[operand][axis] % vector_length(type) == 0;
+  }
+  return fits;
+}
+
 Plan plan_for(const ElementwiseJob& job, int lanes) {
   const auto& loop = job.loop;
   const int last = loop.rank - 1;
@@ -221,9 +255,7 @@ Plan plan_for(const ElementwiseJob& job, int lanes) {
   return plan;
 }
 
-}  // namespace
-
-Kernel make_kernel(const ElementwiseJob& job) {
+Kernel interpreter_for(const ElementwiseJob& job) {
   const bool is_wide = std::ranges::any_of(std::span(job.program.instructions, job.program.length),
                                            [](const Instruction& in) { return size_of(in.domain) == 8; });
   const Plan plan = plan_for(job, is_wide ? Interpreter<uint64_t>::kLanes : Interpreter<uint32_t>::kLanes);
@@ -232,6 +264,20 @@ Kernel make_kernel(const ElementwiseJob& job) {
   return [=](const Operands& operands, const steps::Frame& frame) {
     Frame::of(frame).queue.launch(is_wide ? interpret<uint64_t> : interpret<uint32_t>, grid, plan, operands,
                                   frame.fault);
+  };
+}
+
+}  // namespace
+
+Kernel make_kernel(const ElementwiseJob& job) {
+  Kernel general = interpreter_for(job);
+  if (!combines_two(job)) return general;
+  const Plan plan = plan_for(job, vector_length(job.program.stored_type));
+  const Kernel aligned = with_float_type(job.program.stored_type, [&]<class T>(T) {
+    return bind_job(combine_two<T>, Grid::covering(plan.runs.count, 256), plan);
+  });
+  return [=](const Operands& operands, const steps::Frame& frame) {
+    (alignment_of(operands) >= kVectorBytes ? aligned : general)(operands, frame);
   };
 }
 

@@ -43,8 +43,9 @@ def device_megabytes() -> float:
 
 
 def host_megabytes() -> float:
-    """Return the resident memory of this process, on Linux."""
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    """Return the resident memory of this process, without mapped files, on Linux."""
+    _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 def cores() -> int:

@@ -9,13 +9,13 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
-import decoders
+import llama
 import models
 import onnxruntime_ep_mlx
 from chat import Conversation, built
 from harness import HAS_GPU, cpu_session, f16, f32, session
 
-TINY = decoders.SIZES["tiny"]
+TINY = llama.SIZES["tiny"]
 full = pytest.mark.full
 with_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
@@ -51,7 +51,7 @@ def growing(runner, pieces, head_size=TINY.head_size):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int4"])
 @pytest.mark.parametrize("batch", [1, 3])
 def test_a_growing_past(precision, batch, backend):
-    path = decoders.written("tiny", precision, backend["device"])
+    path = llama.written("tiny", precision, backend["device"])
     steps = 5 if backend["backend"] == "plain" else 40
     pieces = [tokens(19, batch), *(tokens(1, batch, seed) for seed in range(steps))]
     for actual, expected in zip(
@@ -61,17 +61,25 @@ def test_a_growing_past(precision, batch, backend):
 
 
 def test_all_steps_share_one_plan(tuned, tmp_path):
-    ours = session(decoders.written("tiny", "fp32", "cpu"), tuned | {"trace": str(tmp_path / "trace")})
+    ours = session(llama.written("tiny", "fp32", "cpu"), tuned | {"trace": str(tmp_path / "trace")})
     list(growing(ours, [tokens(1, seed=seed) for seed in range(20)]))
     events = [event for event in json.loads((tmp_path / "trace").read_text()) if event.get("cat") == "plan"]
     assert sum("2 CachedAttention" in event["args"].get("operations", []) for event in events) == 1
     assert sum(event["name"] == "record" for event in events) == (tuned["device"] == "gpu")
 
 
+@pytest.mark.parametrize("precision", ["fp16", "int4"])
+def test_a_token_takes_five_steps_in_a_layer(precision, tuned, tmp_path):
+    ours = session(llama.written("tiny", precision, "gpu"), tuned | {"trace": str(tmp_path / "trace")})
+    list(growing(ours, [tokens(1)]))
+    events = [event for event in json.loads((tmp_path / "trace").read_text()) if event.get("cat") == "plan"]
+    assert {"2 CachedAttention", "4 Product", "5 Projection"} <= set(events[-1]["args"]["operations"])
+
+
 @pytest.fixture(params=["host", pytest.param("gpu", marks=with_gpu)])
 def converse(request, tuned):
     """Starts a conversation whose cache is in this memory, and gives the reference for it."""
-    path = decoders.written("tiny", "fp32", "cpu")
+    path = llama.written("tiny", "fp32", "cpu")
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")

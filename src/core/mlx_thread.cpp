@@ -27,16 +27,18 @@ class MlxThread {
     if (error != 0) fail("cannot start the MLX thread: ", std::strerror(error));
   }
 
-  void run(const std::function<void()>& work) {
+  bool is_current() const { return getpid() == process_ && pthread_equal(pthread_self(), thread_) != 0; }
+
+  std::future<void> start(std::function<void()> work) {
     if (getpid() != process_) {
       fail(
           "this process was forked after MLX had started. Start workers with the 'spawn' method, or "
           "fork before the first session is made");
     }
-    if (pthread_equal(pthread_self(), thread_) != 0) return work();
-    std::packaged_task<void()> task([&] {
+    // The work is destroyed before anyone hears that it is done.
+    std::packaged_task<void()> task([work = std::move(work)]() mutable {
       const DefaultDevice host(mx::Device::cpu);
-      work();
+      std::exchange(work, nullptr)();
     });
     auto done = task.get_future();
     {
@@ -44,7 +46,7 @@ class MlxThread {
       tasks_.push_back(std::move(task));
     }
     wake_.notify_one();
-    done.get();
+    return done;
   }
 
  private:
@@ -66,12 +68,25 @@ class MlxThread {
   std::deque<std::packaged_task<void()>> tasks_;
 };
 
+// Never destroyed: ending the thread would run MLX's CUDA destructors at an unknown point of exit.
+MlxThread& mlx_thread() {
+  static MlxThread* const thread = std::make_unique<MlxThread>().release();
+  return *thread;
+}
+
 }  // namespace
 
 void on_mlx_thread(const std::function<void()>& work) {
-  // Never destroyed: ending the thread would run MLX's CUDA destructors at an unknown point of exit.
-  static MlxThread* const thread = std::make_unique<MlxThread>().release();
-  thread->run(work);
+  if (mlx_thread().is_current()) return work();
+  mlx_thread().start(std::cref(work)).get();
+}
+
+void Background::start(std::function<void()> work) {
+  if (!mlx_thread().is_current()) pending_.push_back(mlx_thread().start(std::move(work)));
+}
+
+Background::~Background() {
+  for (const std::future<void>& work : pending_) work.wait();
 }
 
 Arrays reapply(const array& node, const Arrays& inputs, mx::Stream stream) {

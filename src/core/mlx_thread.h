@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 
 #include "core/mlx.h"
 
@@ -10,6 +11,20 @@ namespace ortmlx {
 // Runs `work` on the MLX thread and waits for it; an exception travels back to the caller. Arrays that
 // `work` builds belong to the CPU stream, which takes every type, until a back end moves them.
 void on_mlx_thread(const std::function<void()>& work);
+
+// Work for that thread that nothing depends on. Its errors are dropped, and the end of the scope waits for it.
+class Background {
+ public:
+  Background() = default;
+  Background(const Background&) = delete;
+  Background& operator=(const Background&) = delete;
+  ~Background();
+
+  void start(std::function<void()> work);
+
+ private:
+  std::vector<std::future<void>> pending_;
+};
 
 // Makes `device` MLX's default for a scope. The default is process-wide, so it is always put back.
 class DefaultDevice {

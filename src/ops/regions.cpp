@@ -1,7 +1,10 @@
-// Operators on boxes. The work for a box depends on its size or on the boxes before it, so they run on the host.
+// Operators on boxes. The work for a box depends on its size or on the boxes before it, so most run on the host.
 #include <cmath>
 
+#include "fused/pointwise.h"
 #include "ops/registry.h"
+#include "ops/sampling.h"
+#include "ops/slicing.h"
 
 namespace ortmlx::ops {
 namespace {
@@ -89,6 +92,26 @@ class RoiAlign {
         ratio_(node.integer("sampling_ratio", 0)),
         scale_(node.number("spatial_scale", 1)) {}
 
+  // Whether each bin is the same few taps, whatever the size of its box.
+  bool is_regular() const { return !takes_max_ && ratio_ > 0 && ratio_ <= 4; }
+
+  array lower(const Inputs& in) const {
+    const array& x = with_rank(in[0], 4, "the input");
+    const array& images = with_rank(in[2], 1, "batch_indices");
+    const array boxes = widened(with_shape(in[1], {images.shape(0), 4}, "rois"));
+    if (x.shape(2) == 0 || x.shape(3) == 0 || (x.shape(0) == 0 && images.size() > 0)) reject("the images are empty");
+    if (images.size() == 0 || x.size() == 0)
+      return filled({images.shape(0), x.shape(1), height_, width_}, 0, x.dtype());
+    const array are_valid = images >= scalar_like(0, images) && mx::all(mx::isfinite(boxes), 1);
+    const array one = fused::checked_nonzero(mx::astype(are_valid, mx::int64),
+                                             in.node() + ": a batch index is negative, or a box is not finite");
+    const array chosen =
+        fused::checked_indices(mx::maximum(images, scalar_like(0, images)) * one, x.shape(0), in.node());
+    const array bins = blend(mx::moveaxis(x, 1, -1), mx::expand_dims(chosen, {1, 2}),
+                             {taps(boxes, 1, height_, x.shape(2)), taps(boxes, 0, width_, x.shape(3))});
+    return mx::astype(mx::moveaxis(bins, -1, 1), x.dtype());
+  }
+
   HostValues operator()(const HostCall& in) const {
     const std::vector<int64_t> images = in[2].as<int64_t>();
     if (in[1].shape != Shape{to_size(std::ssize(images)), 4})
@@ -110,6 +133,23 @@ class RoiAlign {
   }
 
  private:
+  // As [taps, boxes, height, width]. `corner` is 0 for the horizontal axis and 1 for the vertical one.
+  Taps taps(const array& boxes, int corner, int bins, int size) const {
+    const auto c = [&](double value) { return scalar_like(value, boxes); };
+    const auto edge = [&](int i) { return mx::expand_dims(pick(boxes, 1, i), {1, 2}) * c(scale_); };
+    const auto steps = [&](int64_t count, int trailing) {
+      return mx::astype(positions(count, trailing), boxes.dtype());
+    };
+    const array length = edge(corner + 2) - edge(corner);
+    const array ratio = c(static_cast<double>(ratio_));
+    const array points = edge(corner) - c(is_half_pixel_ ? 0.5 : 0) +
+                         (is_half_pixel_ ? length : mx::maximum(length, c(1))) / c(bins) *
+                             (steps(bins, corner) + (steps(ratio_, 3) + c(0.5)) / ratio);
+    const Taps each = Sampler{.padding = "border"}.taps_along(points, size);
+    const array is_inside = mx::broadcast_to(points >= c(-1) && points <= c(size), each.index.shape());
+    return {mx::flatten(each.index, 0, 1), mx::flatten(each.weight / ratio, 0, 1), mx::flatten(is_inside, 0, 1)};
+  }
+
   // The two neighbours of a point along one axis. Both weights are 0 outside the image.
   struct Sample {
     int64_t at[2];
@@ -196,7 +236,11 @@ HostStep max_roi_pool(const Node& node) {
 
 void declare_regions(Registry& op) {
   op("NonMaxSuppression").on_host(non_max_suppression);
-  op("RoiAlign").on_host([](const Node& node) { return RoiAlign(node); });
+  op("RoiAlign").on_host([](const Node& node) { return RoiAlign(node); }).build([](const Node& node) -> Lowering {
+    const RoiAlign pooling(node);
+    if (!pooling.is_regular()) return nullptr;
+    return [pooling](const Inputs& in) { return pooling.lower(in); };
+  });
   op("MaxRoiPool").on_host(max_roi_pool);
 }
 

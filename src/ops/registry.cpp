@@ -156,7 +156,9 @@ Operator resolve(const Graph& graph, const Node& node) {
   for (const auto& [name, attribute] : node.attributes) {
     if (const Body* body = std::get_if<Body>(&attribute)) require_runnable(**body);
   }
-  if (declaration.builder && !has_container) return {&declaration, declaration.builder(node), nullptr};
+  if (declaration.builder && !has_container) {
+    if (Lowering lowering = declaration.builder(node)) return {&declaration, std::move(lowering), nullptr};
+  }
   if (!declaration.host_builder) reject("the operator is implemented only for tensors");
   return {&declaration, nullptr, declaration.host_builder(node)};
 }

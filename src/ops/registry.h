@@ -43,7 +43,7 @@ struct Declaration {
   bool (*draws)(const Node&) = nullptr;
   std::optional<CachePorts> cache_ports;
   Build builder;
-  BuildHostStep host_builder;  // Used if there is no builder, or if the node handles a sequence or an optional.
+  BuildHostStep host_builder;  // Used without a lowering, and if the node handles a sequence or an optional.
 
   // The versions of the operator's schema that it covers.
   Declaration& opsets(int first, int last = kNewestOpset);

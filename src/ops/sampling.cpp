@@ -1,80 +1,73 @@
 // Operators that read images at computed points.
+#include "ops/sampling.h"
+
+#include "fused/blend.h"
 #include "fused/product.h"
 #include "ops/registry.h"
 #include "ops/slicing.h"
 #include "ops/window_attributes.h"
 
 namespace ortmlx::ops {
-namespace {
 
-// Interpolates between the pixels around points, which are given in pixels.
-struct Sampler {
-  std::string mode = "linear";
-  std::string padding = "zeros";
-  bool aligns_corners = false;
-
-  // `images` is [batch, spatial..., channels], and each of `points` has the batch first. The result has the
-  // points' shape followed by the channels.
-  array operator()(const array& images, const Arrays& points) const {
-    std::vector<std::vector<Tap>> taps;
-    taps.reserve(points.size());
-    for (size_t axis = 0; axis < points.size(); ++axis)
-      taps.push_back(taps_along(points[axis], images.shape(static_cast<int>(axis) + 1)));
-    return blend(images, taps, {positions(images.shape(0), rank_of(points[0]) - 1)});
+array blend(const array& images, const array& chosen, const std::vector<Taps>& taps) {
+  const auto count = static_cast<int>(taps.size());
+  array index = mx::astype(chosen, mx::int32);
+  Value weight;
+  Value is_inside;
+  for (int axis = 0; axis < count; ++axis) {
+    const auto placed = [&](const array& x) { return mx::expand_dims(x, axis_range(1, axis + 1)); };
+    index = index * scalar_like(images.shape(axis + 1), index) + placed(taps[axis].index);
+    weight = axis == 0 ? taps[0].weight : *weight * placed(taps[axis].weight);
+    is_inside = axis == 0 ? taps[0].is_inside : *is_inside && placed(taps[axis].is_inside);
   }
+  Shape shape(index.shape().begin() + count, index.shape().end());
+  const Shape flat{-1, to_size(element_count(shape))};
+  const array rows = mx::reshape(images, {to_size(static_cast<int64_t>(images.size()) / images.shape(-1)), -1});
+  const mx::Dtype dtype = widened(images).dtype();
+  const Arrays inputs{rows, mx::reshape(mx::where(is_inside.value(), index, scalar_like(-1, index)), flat),
+                      mx::reshape(mx::broadcast_to(mx::astype(weight.value(), dtype), index.shape()), flat)};
+  shape.push_back(images.shape(-1));
+  return mx::reshape(fused::make(fused::Blend{}, {flat[1], shape.back()}, inputs, dtype), shape);
+}
 
- private:
-  struct Tap {
-    array index, weight, is_inside;
-  };
-
-  static array blend(const array& images, const std::vector<std::vector<Tap>>& taps, Arrays coordinates) {
-    const auto depth = static_cast<int>(coordinates.size());
-    if (depth == rank_of(images) - 1) {
-      Shape pixel(depth, 1);
-      pixel.push_back(images.shape(-1));
-      const array values = mx::gather(images, coordinates, axis_range(0, depth), pixel);
-      return widened(mx::squeeze(values, axis_range(rank_of(values) - depth - 1, rank_of(values) - 1)));
-    }
-    Value sum;
-    for (const Tap& tap : taps[depth - 1]) {
-      coordinates.push_back(tap.index);
-      const array values = blend(images, taps, coordinates);
-      coordinates.pop_back();
-      const array term =
-          mx::where(mx::expand_dims(tap.is_inside, -1),
-                    values * mx::astype(mx::expand_dims(tap.weight, -1), values.dtype()), scalar_like(0, values));
-      sum = sum ? *sum + term : term;
-    }
-    return *sum;
-  }
-
-  Tap tap_at(array pixel, const array& weight, int size) const {
-    const auto c = [&](double value) { return scalar_like(value, pixel); };
-    if (padding == "reflection") {
-      const double period = std::max(2.0 * (size - (aligns_corners ? 1 : 0)), 1.0);
-      const array phase = mx::remainder(pixel, c(period));
-      pixel = mx::where(phase < c(size), phase, c(period - (aligns_corners ? 0 : 1)) - phase);
-    }
-    const array is_inside = padding == "zeros" ? pixel >= c(0) && pixel < c(size) : scalar(true, mx::bool_);
-    // The test sends NaN to pixel 0, and the second bound holds where float32 rounds the first one up.
-    const array index = mx::astype(mx::where(pixel > c(0), mx::minimum(pixel, c(size)), c(0)), mx::int64);
-    return {mx::minimum(index, scalar(size - 1, mx::int64)), weight, is_inside};
-  }
-
-  std::vector<Tap> taps_along(const array& x, int size) const {
-    const auto c = [&](double value) { return scalar_like(value, x); };
-    if (mode == "nearest") return {tap_at(mx::round(x), c(1), size)};
-    const array low = mx::floor(x);
-    const array t = x - low;
-    if (mode.ends_with("linear")) return {tap_at(low, c(1) - t, size), tap_at(low + c(1), t, size)};
+Taps Sampler::taps_along(const array& points, int size) const {
+  const auto c = [&](double value) { return scalar_like(value, points); };
+  const auto steps = [&](int count) { return mx::astype(positions(count, rank_of(points)), points.dtype()); };
+  const array fraction = points - mx::floor(points);
+  array pixel = mx::expand_dims(mx::round(points), 0);
+  array weight = mx::broadcast_to(c(1), pixel.shape());
+  if (mode.ends_with("linear")) {
+    pixel = mx::floor(points) + steps(2);
+    weight = mx::where(steps(2) == c(0), c(1) - fraction, fraction);
+  } else if (mode != "nearest") {
     constexpr double kA = -0.75;
-    const auto near = [&](const array& d) { return (c(kA + 2) * d - c(kA + 3)) * d * d + c(1); };
-    const auto far = [&](const array& d) { return c(kA) * (((d - c(5)) * d + c(8)) * d - c(4)); };
-    return {tap_at(low - c(1), far(t + c(1)), size), tap_at(low, near(t), size),
-            tap_at(low + c(1), near(c(1) - t), size), tap_at(low + c(2), far(c(2) - t), size)};
+    const array offset = steps(4) - c(1);
+    const array d = mx::abs(fraction - offset);
+    pixel = mx::floor(points) + offset;
+    weight =
+        mx::where(d <= c(1), (c(kA + 2) * d - c(kA + 3)) * d * d + c(1), c(kA) * (((d - c(5)) * d + c(8)) * d - c(4)));
   }
-};
+  if (padding == "reflection") {
+    const double period = std::max(2.0 * (size - (aligns_corners ? 1 : 0)), 1.0);
+    const array phase = mx::remainder(pixel, c(period));
+    pixel = mx::where(phase < c(size), phase, c(period - (aligns_corners ? 0 : 1)) - phase);
+  }
+  const array is_inside =
+      padding == "zeros" ? pixel >= c(0) && pixel < c(size) : mx::broadcast_to(scalar(true, mx::bool_), pixel.shape());
+  // The test sends NaN to pixel 0. The bounds hold also where float32 would round the size up.
+  const array bounded = mx::minimum(pixel, c(std::min(size, INT32_MAX - 127)));
+  const array index = mx::astype(mx::where(pixel > c(0), bounded, c(0)), mx::int32);
+  return {mx::minimum(index, scalar_like(size - 1, index)), weight, is_inside};
+}
+
+array Sampler::operator()(const array& images, const Arrays& points) const {
+  std::vector<Taps> taps;
+  taps.reserve(points.size());
+  for (const array& along : points) taps.push_back(taps_along(along, images.shape(static_cast<int>(taps.size()) + 1)));
+  return blend(images, positions(images.shape(0), rank_of(points[0]) - 1), taps);
+}
+
+namespace {
 
 Lowering grid_sample(const Node& node) {
   const Sampler sampler{node.choice("mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"}),

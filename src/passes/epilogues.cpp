@@ -12,10 +12,9 @@ template <class Spec>
 class Producer {
  public:
   static std::optional<Producer> find(const Tape& tape, const array& operand_of_reader) {
-    const array* node = &operand_of_reader;
-    while (is_reshape(*node) && tape.uses(*node) == 1) node = &operand(*node, 0);
-    if (!is_private(tape, *node, Spec::kName)) return std::nullopt;
-    Producer producer(*node);
+    const array& node = before_reshapes(tape, operand_of_reader);
+    if (!is_private(tape, node, Spec::kName)) return std::nullopt;
+    Producer producer(node);
     return producer.spec_.epilogue.activation == Activation::none ? std::optional(producer) : std::nullopt;
   }
 

@@ -10,6 +10,18 @@ const array& unbroadcast(const array& node) {
   return *source;
 }
 
+const array& unreshaped(const array& node) {
+  const array* source = &node;
+  while (is_reshape(*source)) source = &operand(*source, 0);
+  return *source;
+}
+
+const array& before_reshapes(const Tape& tape, const array& node) {
+  const array* source = &node;
+  while (is_reshape(*source) && tape.uses(*source) == 1) source = &operand(*source, 0);
+  return *source;
+}
+
 bool is_about(const array& node, double value) {
   const auto held = scalar_value(node);
   return held && is_float(type_of(node)) && held == scalar_value(scalar_like(value, node));

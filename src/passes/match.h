@@ -19,6 +19,10 @@ inline bool is_private(const Tape& tape, const array& node, std::string_view pri
 // What `node` was before any broadcasts.
 const array& unbroadcast(const array& node);
 
+// What `node` was before any reshapes, or before those that nothing else reads.
+const array& unreshaped(const array& node);
+const array& before_reshapes(const Tape& tape, const array& node);
+
 // True if `node` repeats `value`, rounded to the node's type.
 bool is_about(const array& node, double value);
 

@@ -24,4 +24,7 @@ bool halve_precision(Tape& tape);
 // Products of one input with several weights, such as Q, K and V, into one product.
 void merge_projections(Tape& tape);
 
+// The RMS norm before a half-precision product of a few rows, and the product that it gates, into it.
+void fuse_few_rows(Tape& tape);
+
 }  // namespace ortmlx::passes

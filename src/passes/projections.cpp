@@ -17,9 +17,7 @@ bool is_projection(const array& node) {
 
 // Identifies the rows that a projection reads, however they were reshaped.
 std::pair<uintptr_t, int> rows_of(const array& projection) {
-  const array* source = &operand(projection, 0);
-  while (is_reshape(*source)) source = &operand(*source, 0);
-  return {source->id(), operand(projection, 0).shape(-1)};
+  return {unreshaped(operand(projection, 0)).id(), operand(projection, 0).shape(-1)};
 }
 
 // One result for each member, all views of a single product.

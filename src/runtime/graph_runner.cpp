@@ -8,13 +8,13 @@
 namespace ortmlx {
 namespace {
 
-using Arguments = mx::SmallVector<Session::Argument>;
+using Arguments = mx::SmallVector<Argument>;
 
 void run_plan(const Plan& plan, const Arguments& arguments, std::span<const HostTensor* const> results,
               Invocation invocation) {
   mx::SmallVector<const void*> inputs;
   mx::SmallVector<void*> outputs;
-  for (const Session::Argument& argument : arguments) {
+  for (const Argument& argument : arguments) {
     if (argument.steers_shapes) continue;
     inputs.push_back(argument.tensor->data());
     invocation.has_device_tensors |= argument.tensor->on_device;
@@ -81,10 +81,11 @@ HostValues GraphRunner::run(HostValues inputs, const Threads& threads, const Des
   if (inputs.size() != graph_->inputs.size()) reject("a body has the wrong number of inputs");
   HostValues values(slots_.size());
   for (size_t i = 0; i < inputs.size(); ++i) values[slots_.at(graph_->inputs[i])] = std::move(inputs[i]);
+  Background background;
   for (const Stage& stage : stages_) {
     for (const Member& step : stage.host_steps) run_step(step, values, threads);
     if (!stage.segment.outputs.empty()) {
-      run_segment(stage.segment, values, threads, destination, &stage == &stages_.back());
+      run_segment(stage.segment, values, threads, destination, &stage == &stages_.back(), background);
     }
     for (const ValueId value : stage.last_read) values[slots_.at(value)] = {};
   }
@@ -156,7 +157,7 @@ void GraphRunner::bind_caches(const Segment& segment, const Plan& plan, HostValu
 }
 
 void GraphRunner::run_segment(const Segment& segment, HostValues& values, const Threads& threads,
-                              const Destination& destination, bool is_last) const {
+                              const Destination& destination, bool is_last, Background& background) const {
   std::vector<Cache> caches(2 * segment.cache_owners.size());
   Sequence made;
   if (!caches.empty() || !segment.keys.empty()) made.reserve(caches.size() + segment.keys.size() + 1);
@@ -174,7 +175,7 @@ void GraphRunner::run_segment(const Segment& segment, HostValues& values, const 
     add_argument(HostTensor::borrow(Type::u8, {to_size(std::ssize(caches)), sizeof(Cache)}, caches.data()));
 
   const PlanPtr plan = session_.plan_for(&segment, {arguments.data(), arguments.size()}, !is_last,
-                                         std::bind_front(&Segment::trace, &segment, std::cref(*graph_)));
+                                         std::bind_front(&Segment::trace, &segment, std::cref(*graph_)), &background);
   for (size_t i = 0; i < segment.inputs.size(); ++i) {
     if (arguments[i].tensor->on_device && !plan->reads_gpu_memory) read(values, segment.inputs[i].value);
   }

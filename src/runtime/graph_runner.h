@@ -33,7 +33,7 @@ class GraphRunner {
   const HostValue& read(HostValues& values, ValueId id) const;
   void run_step(const Member& step, HostValues& values, const Threads& threads) const;
   void run_segment(const Segment& segment, HostValues& values, const Threads& threads, const Destination& destination,
-                   bool is_last) const;
+                   bool is_last, Background& background) const;
   HostTensor& place_output(const Plan& plan, ValueId id, const Shape& shape, HostValues& values,
                            const Destination& destination) const;
   void bind_caches(const Segment& segment, const Plan& plan, HostValues& values, const Destination& destination,

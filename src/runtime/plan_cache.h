@@ -1,6 +1,7 @@
 // Plans by signature, bounded in bytes and in number; the least recently used goes first.
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <mutex>
 #include <set>
@@ -13,13 +14,14 @@
 
 namespace ortmlx {
 
-// Everything needed to run one segment at one signature. Immutable.
+// Everything needed to run one segment at one signature.
 struct Plan {
   std::unique_ptr<Executable> executable;
   std::vector<HostTensor> outputs;   // Without memory.
   std::vector<WeightPtr> constants;  // Held so that other plans can share them.
   size_t own_bytes = 0;
   bool reads_gpu_memory = false;
+  mutable std::atomic_flag was_used;
 };
 
 using PlanPtr = std::shared_ptr<const Plan>;

@@ -30,6 +30,7 @@ void optimise(Tape& tape, Folder& folder, const Options& options) {
   if (options.half_precision && passes::halve_precision(tape)) folder.fold(tape);
   passes::merge_projections(tape);
   folder.fold(tape);
+  passes::fuse_few_rows(tape);
 }
 
 // How many of each primitive a tape runs, leaves and views aside.
@@ -65,28 +66,30 @@ Session::Session(const Options& options, Log log)
       host_backend_(backend_->reads_gpu_memory() ? cpu::make_backend() : nullptr),
       plans_(*backend_, options.cache_limit_bytes) {}
 
-PlanPtr Session::plan_for(const void* owner, Arguments arguments, bool feeds_host, const Trace& trace) {
-  std::string signature;
-  signature.reserve(128);
-  const auto append = [&](const auto& value) { signature.append(reinterpret_cast<const char*>(&value), sizeof value); };
-  append(reinterpret_cast<uintptr_t>(owner));
-  for (const Argument& argument : arguments) {
-    const HostTensor& tensor = *argument.tensor;
-    append(tensor.rank());
-    for (const int size : tensor.shape) append(size);
-    if (argument.steers_shapes && tensor.count() > 0) signature.append(tensor.data<char>(), tensor.size());
-  }
-
+PlanPtr Session::plan_for(const void* owner, Arguments arguments, bool feeds_host, const Trace& trace,
+                          Background* background) {
+  const std::string signature = signature_of(owner, arguments);
   PlanPtr plan = plans_.find(signature);
   if (plan && timeline_ != nullptr) timeline_->add("cache", "plan found");
+  if (!plan) {
+    const ExitGuard guard;
+    on_mlx_thread([&] { plan = find_or_make_plan(owner, arguments, feeds_host, trace); });
+  }
+  if (background == nullptr || plan->was_used.test() || plan->was_used.test_and_set()) return plan;
+  if (const auto next = growth_.next(owner, arguments)) {
+    background->start([=, this, guard = std::make_shared<ExitGuard>()] {
+      find_or_make_plan(owner, next->arguments, feeds_host, trace);
+    });
+  }
+  return plan;
+}
+
+PlanPtr Session::find_or_make_plan(const void* owner, Arguments arguments, bool feeds_host, const Trace& trace) {
+  std::string signature = signature_of(owner, arguments);
+  PlanPtr plan = plans_.find(signature);  // Another run may have made it meanwhile.
   if (plan) return plan;
-  const ExitGuard guard;
-  on_mlx_thread([&] {
-    plan = plans_.find(signature);  // Another run may have made it meanwhile.
-    if (plan) return;
-    plan = make_plan(arguments, feeds_host, trace);
-    plans_.insert(owner, std::move(signature), plan);
-  });
+  plan = make_plan(arguments, feeds_host, trace);
+  plans_.insert(owner, std::move(signature), plan);
   return plan;
 }
 

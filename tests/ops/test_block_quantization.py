@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from harness import Case, Graph, Random, check, f16, f32, f64, i32, i64, session, table, u8, weight
+from harness import Case, Graph, Random, bf16, check, f16, f32, f64, i32, i64, session, table, u8, weight
 
 MS = {"domain": "com.microsoft"}
 
@@ -66,6 +66,35 @@ def cases():
 
 
 test_operator = table(cases())
+
+
+@pytest.mark.parametrize("kind", ["float16", "bfloat16", "int4", "int4 with zeros", "int8"])
+@pytest.mark.parametrize(("rows", "width", "inner"), [(1, 64, 4512), (3, 2336, 96), (8, 160, 44), (8, 4800, 32)])
+def test_a_gated_layer_of_few_rows(rows, width, inner, kind, backend):
+    dtype = bf16 if kind == "bfloat16" else f16
+    g = Graph(23)
+
+    def linear(x, depth, columns, number):
+        """Return the product and its matrix. Weights of different shapes have different values."""
+        if "float" in kind:
+            matrix = (weight((depth, columns + number))[:, :columns] / depth**0.5).astype(dtype)
+            return g.MatMul(x, matrix), matrix.astype(f64)
+        factor = Factor(depth, columns, int(kind[3]), dtype=dtype, zeros="float" if "zeros" in kind else None)
+        codes, scales, zeros, _ = factor.inputs
+        shrink = 2.0 ** -(np.log2(depth) // 2 + number)
+        return g.MatMulNBits(x, codes, scales * dtype.type(shrink), zeros, **factor.attributes), factor.matrix * shrink
+
+    x, scale = g.value(Random((1, rows, width), dtype)), weight((width,), dtype)
+    normed = g.RMSNormalization(x, scale)
+    (gate, first), (up, second) = (linear(normed, width, inner, number) for number in (0, 1))
+    hidden = g.Mul(g.Mul(gate, g.Sigmoid(gate)), up)
+    down, third = linear(hidden, inner, width, 0)
+
+    def expect(x):
+        normed = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * scale.astype(f64)
+        return x + (normed @ first / (1 + np.exp(-normed @ first)) * (normed @ second)) @ third
+
+    check(g, [g.Add(x, down)], backend, expect, roundings=3)
 
 
 def test_gathering_out_of_range_gives_zeros(backend):

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from harness import Case, Random, f16, f32, given, i64, table, u8, weight
+from harness import Case, Random, f16, f32, given, i64, session, table, u8, weight
 
 IMAGE = Random((2, 3, 7, 9))
 TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
@@ -83,3 +84,11 @@ test_normalisers = table(
     [Case("LRN", IMAGE, size=size, alpha=0.3) for size in (1, 3, 5)]
     + [Case("MeanVarianceNormalization", IMAGE, roundings=4), Case("LpNormalization", IMAGE, axis=1, p=1)]
 )
+
+
+@pytest.mark.parametrize("ratio", [0, 2])
+@pytest.mark.parametrize(("corner", "image"), [(0, -1), (0, 2), (np.nan, 0), (np.inf, 0)])
+def test_impossible_regions(corner, image, ratio, backend):
+    case = Case("RoiAlign", IMAGE, given([[corner, 0, 3, 3]]), given([image], i64), sampling_ratio=ratio)
+    with pytest.raises(Exception, match=r"RoiAlign_0.*(index|box)"):
+        session(case.graph.model(*case.outputs), backend).run(None, case.graph.feeds())

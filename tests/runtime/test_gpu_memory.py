@@ -5,7 +5,7 @@ import onnxruntime as ort
 import pytest
 
 import onnxruntime_ep_mlx
-from harness import HAS_GPU, RUNS, Graph, Random, assert_close, cpu_session, f32, f64, given, i64, session, weight
+from harness import HAS_GPU, RUNS, Graph, Random, assert_close, cpu_session, f32, f64, given, i64, session, u8, weight
 
 with_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
@@ -32,6 +32,28 @@ def test_values_on_the_gpu_reach_kernels_shapes_and_host_steps(make, backend):
         for given_feeds in (feeds, on_gpu):
             for actual, expected in zip(ours.run(None, given_feeds), theirs.run(None, feeds), strict=True):
                 assert_close(actual, expected, roundings=2)
+
+
+@with_gpu
+@pytest.mark.parametrize("size", [1, 8207, 1_100_001])
+def test_tensors_of_any_size_at_odd_addresses(size, tuned):
+    import torch
+
+    g = Graph()
+    outputs = g.BitwiseNot(Random((size,), u8, 0, 255)), g.Neg(Random((3,)))
+    ours = with_gpu_memory(g.model(*outputs), tuned)
+    binding = ours.io_binding()
+    for seed in range(2 * RUNS):
+        feeds, memory = g.feeds(seed), torch.zeros(2, size + seed + 1, dtype=torch.uint8, device="cuda")
+        x, y = memory[:, seed:-1]
+        x.copy_(torch.from_numpy(feeds["v0"]))
+        binding.bind_input("v0", "cuda", 0, u8, x.shape, x.data_ptr())
+        binding.bind_cpu_input("v1", feeds["v1"])
+        binding.bind_output(outputs[0], "cuda", 0, u8, y.shape, y.data_ptr())
+        binding.bind_output(outputs[1])
+        ours.run_with_iobinding(binding)
+        np.testing.assert_array_equal(memory[1].cpu(), np.r_[[0] * seed, ~feeds["v0"], 0])
+        np.testing.assert_array_equal(binding.get_outputs()[1].numpy(), -feeds["v1"])
 
 
 @with_gpu

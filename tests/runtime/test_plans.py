@@ -1,5 +1,6 @@
 """Plans follow every change of input, and serve several threads."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -81,3 +82,15 @@ def test_inputs_and_earlier_outputs_stay_as_they_were(backend):
         outputs[2][:] = feeds["v0"][:] = 0
         kept.append(outputs[0])
     np.testing.assert_array_equal(kept, [g.feeds(seed)["v0"] for seed in range(RUNS)])
+
+
+def test_the_plan_for_a_growing_shape_is_made_ahead(backend, tmp_path):
+    """The fifth is made in vain, and its shapes do not fit."""
+    g = Graph()
+    trace = tmp_path / "trace"
+    ours = session(g.model(g.Gather(weight((4,)), g.Size(Random((1,))))), backend | {"trace": str(trace)})
+    for length in range(4):
+        assert ours.run(None, {"v0": np.ones(length, f32)})[0] == weight((4,))[length]
+    assert [event["name"] for event in json.loads(trace.read_text())].count("plan found") == 1
+    with pytest.raises(Exception, match="Gather"):
+        ours.run(None, {"v0": np.ones(4, f32)})

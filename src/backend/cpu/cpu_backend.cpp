@@ -38,6 +38,7 @@ class CpuTarget final : public Target {
 
   Kernel kernel(const ElementwiseJob& job) override { return make_kernel(job); }
   Kernel kernel(const GatherJob& job) override { return make_kernel(job); }
+  Kernel kernel(const BlendJob& job) override { return make_kernel(job); }
   Kernel kernel(const ScatterJob& job) override { return make_kernel(job); }
   Kernel kernel(const ScanJob& job) override { return make_kernel(job); }
   Kernel kernel(const ReduceJob& job) override { return make_kernel(job); }

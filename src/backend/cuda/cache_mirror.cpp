@@ -11,7 +11,8 @@ std::pair<size_t, size_t> CacheMirror::lay_out(std::span<const Cache> caches) {
       const size_t offset = std::exchange(used, used + round_up<size_t>(cache.bytes(cache.all_heads() * rows), 256));
       return memory == nullptr ? nullptr : memory + offset;
     };
-    if (cache.present_on_device && reinterpret_cast<uintptr_t>(cache.present) % 16 != 0) {
+    const auto is_askew = [](const std::byte* start) { return reinterpret_cast<uintptr_t>(start) % 16 != 0; };
+    if ((cache.past_on_device && is_askew(cache.past)) || (cache.present_on_device && is_askew(cache.present))) {
       reject("a cache on the GPU must start at a multiple of 16 bytes");
     }
     int kept = 0;

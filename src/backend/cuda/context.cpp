@@ -7,24 +7,12 @@
 #include <emmintrin.h>
 #endif
 
-#include "backend/cuda/kernels/kernels.h"
-
 namespace ortmlx::cuda {
 namespace {
 
-constexpr size_t kAlignment = 256;
+using Route = Layout::Route;
 
-// Up to this size a kernel within the graph moves the tensors. Beyond it the copy engine moves them in chunks,
-// while the host's threads work on other chunks.
-constexpr size_t kLargestForKernel = size_t{1} << 20U;
 constexpr size_t kSmallestChunk = size_t{256} << 10U;
-
-// Pinned memory is scarce, so the driver stages anything larger.
-constexpr size_t kLargestStaged = size_t{256} << 20U;
-
-bool goes_by_kernel(const Layout& layout, const Layout::Side& side) {
-  return layout.is_staged && side.size() <= kLargestForKernel;
-}
 
 struct Range {
   size_t begin, end;
@@ -34,7 +22,7 @@ struct Range {
 class Chunks {
  public:
   Chunks(const Layout::Side& side, size_t most)
-      : side_(side), step_(round_up(std::max(kSmallestChunk, ceil_div(side.size(), most)), kAlignment)) {}
+      : side_(side), step_(round_up(std::max(kSmallestChunk, ceil_div(side.size(), most)), Layout::kAlignment)) {}
 
   size_t count() const { return ceil_div(side_.size(), step_); }
   Range operator[](size_t i) const {
@@ -87,20 +75,6 @@ uint64_t new_version() {
 
 }  // namespace
 
-Layout::Side::Side(const std::vector<size_t>& tensor_sizes, size_t first_offset)
-    : sizes(tensor_sizes), begin(first_offset), end(first_offset) {
-  for (const size_t size : sizes) {
-    offsets.push_back(end);
-    end += round_up(size, kAlignment);
-  }
-}
-
-Layout::Layout(const steps::Schedule& schedule, bool has_device_tensors)
-    : inputs(schedule.input_bytes, 0),
-      outputs(schedule.output_bytes, inputs.end),
-      size(outputs.end + schedule.arena_bytes),
-      is_staged(!has_device_tensors && outputs.end <= kLargestStaged) {}
-
 Context::Context(const Gpu& gpu) : gpu_(gpu) {
   for (Event& event : arrivals_) event = make_event(cudaEventDisableTiming);
 }
@@ -112,14 +86,15 @@ void Context::reserve(const Layout& layout) {
     device_.reset();
     device_size_ = 0;
     const size_t size = layout.size + std::min(layout.size / 2, size_t{16} << 20U);
-    device_ = allocate_on_device(Queue::kWorkspaceBytes + size);
+    device_ = allocate_on_device(Queue::kMemoryBytes + size);
+    check(cudaMemsetAsync(queue().counters(), 0, Queue::kCounterBytes, stream_.get()));
     device_size_ = size;
   }
   if (layout.is_staged && layout.outputs.end > staging_size_) {
     version_ = new_version();
     staging_.reset();
     staging_size_ = 0;
-    const size_t size = std::max(layout.outputs.end + layout.outputs.end / 2, kLargestForKernel);
+    const size_t size = std::max(layout.outputs.end + layout.outputs.end / 2, Layout::kLargestForKernel);
     staging_ = allocate_pinned(size);
     staging_size_ = size;
   }
@@ -137,11 +112,9 @@ void Context::send(const Layout& layout, const Invocation& invocation) {
   const Layout::Side& side = layout.inputs;
   const auto is_on_device = [](const Cache& cache) { return cache.past_on_device || cache.present_on_device; };
   if (invocation.has_device_tensors || std::ranges::any_of(invocation.caches, is_on_device)) await_default_stream();
-  const Cache* table = invocation.caches.empty() ? nullptr : mirror_.send(invocation.caches, invocation.threads);
-  const auto source = [&](size_t i, size_t offset) {
-    const bool is_table = table != nullptr && i + 1 == invocation.inputs.size();
-    return static_cast<const std::byte*>(is_table ? table : invocation.inputs[i]) + offset;
-  };
+  mx::SmallVector<const void*> inputs(invocation.inputs.begin(), invocation.inputs.end());
+  if (!invocation.caches.empty()) inputs.back() = mirror_.send(invocation.caches, invocation.threads);
+  const auto source = [&](size_t i, size_t offset) { return static_cast<const std::byte*>(inputs[i]) + offset; };
   const auto stage = [&](Range range) {
     for_each_part(side, range, [&](size_t i, size_t offset, Range part) {
       copy_uncached(staging_.get() + part.begin, source(i, offset), part.size());
@@ -151,9 +124,13 @@ void Context::send(const Layout& layout, const Invocation& invocation) {
     return cudaMemcpyAsync(on_device(range.begin), from, range.size(), cudaMemcpyDefault, stream_.get());
   };
   *fault() = {};
-  if (goes_by_kernel(layout, side)) {
+  if (layout.route(layout.outputs) == Route::list)
+    listed_outputs_.list_outputs(layout.outputs, on_device(0), invocation.outputs);
+  if (layout.route(side) == Route::kernel) {
     stage({side.begin, side.end});
-  } else if (layout.is_staged) {
+  } else if (layout.route(side) == Route::list) {
+    listed_inputs_.list_inputs(side, on_device(0), {inputs.data(), inputs.size()});
+  } else if (layout.route(side) == Route::chunks) {
     const Chunks chunks(side, kMaxChunks);
     in_parallel(invocation.threads, gpu_, chunks.count(), [&](size_t i) {
       stage(chunks[i]);
@@ -166,12 +143,16 @@ void Context::send(const Layout& layout, const Invocation& invocation) {
 }
 
 void Context::enqueue_before(const Layout& layout, Queue& queue) const {
-  if (goes_by_kernel(layout, layout.inputs)) copy_bytes(queue, on_device(0), staging_.get(), layout.inputs.size());
+  const Layout::Side& side = layout.inputs;
+  if (layout.route(side) == Route::kernel) copy_bytes(queue, on_device(0), staging_.get(), side.size());
+  if (layout.route(side) == Route::list) listed_inputs_.enqueue(queue);
 }
 
 void Context::enqueue_after(const Layout& layout, Queue& queue) const {
   const Layout::Side& side = layout.outputs;
-  if (goes_by_kernel(layout, side)) copy_bytes(queue, staging_.get() + side.begin, on_device(side.begin), side.size());
+  if (layout.route(side) == Route::kernel)
+    copy_bytes(queue, staging_.get() + side.begin, on_device(side.begin), side.size());
+  if (layout.route(side) == Route::list) listed_outputs_.enqueue(queue);
 }
 
 void Context::receive(const Layout& layout, const Invocation& invocation) {
@@ -185,10 +166,13 @@ void Context::receive(const Layout& layout, const Invocation& invocation) {
   const auto download = [&](void* to, Range range) {
     check(cudaMemcpyAsync(to, on_device(range.begin), range.size(), cudaMemcpyDefault, stream_.get()));
   };
-  if (goes_by_kernel(layout, side)) {
+  if (layout.route(side) == Route::kernel) {
     check(cudaStreamSynchronize(stream_.get()));
     unstage({side.begin, side.end});
-  } else if (layout.is_staged) {
+  } else if (layout.route(side) == Route::list) {
+    check(cudaStreamSynchronize(stream_.get()));
+    listed_outputs_.deliver();
+  } else if (layout.route(side) == Route::chunks) {
     const Chunks chunks(side, kMaxChunks);
     for (size_t i = 0; i < chunks.count(); ++i) {
       download(staging_.get() + chunks[i].begin, chunks[i]);

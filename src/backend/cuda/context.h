@@ -5,28 +5,9 @@
 
 #include "backend/backend.h"
 #include "backend/cuda/cache_mirror.h"
-#include "backend/cuda/queue.h"
-#include "backend/steps/schedule.h"
+#include "backend/cuda/transfer_list.h"
 
 namespace ortmlx::cuda {
-
-// Where a schedule's tensors lie in a context's device memory: inputs, outputs, then the arena.
-struct Layout {
-  // The tensors of one direction. Staging memory holds them at the same offsets.
-  struct Side {
-    std::vector<size_t> offsets, sizes;
-    size_t begin = 0, end = 0;
-
-    Side(const std::vector<size_t>& tensor_sizes, size_t first_offset);
-    size_t size() const { return end - begin; }
-  };
-
-  Layout(const steps::Schedule& schedule, bool has_device_tensors);
-
-  Side inputs, outputs;
-  size_t size;
-  bool is_staged;  // Otherwise the driver copies each tensor from wherever it is.
-};
 
 // The GPU must be current whenever a context is made or used.
 class Context {
@@ -55,13 +36,14 @@ class Context {
  private:
   static constexpr size_t kMaxChunks = 16;
 
-  std::byte* on_device(size_t offset) const { return device_.get() + Queue::kWorkspaceBytes + offset; }
+  std::byte* on_device(size_t offset) const { return device_.get() + Queue::kMemoryBytes + offset; }
 
   const Gpu& gpu_;
   Stream stream_ = make_stream();
   std::array<Event, kMaxChunks> arrivals_;
   PinnedMemory fault_ = allocate_pinned(sizeof(steps::Fault));
   CacheMirror mirror_;
+  TransferList listed_inputs_, listed_outputs_;
   PinnedMemory staging_;
   std::shared_ptr<std::byte> device_;
   size_t staging_size_ = 0, device_size_ = 0;

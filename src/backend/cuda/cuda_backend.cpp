@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/caller_memory.h"
 #include "backend/cuda/executable.h"
 #include "backend/cuda/kernels/kernels.h"
 #include "backend/cuda/mlx_steps.h"
@@ -54,6 +55,7 @@ class CudaTarget final : public Target {
 
   Kernel kernel(const ElementwiseJob& job) override { return make_kernel(job); }
   Kernel kernel(const GatherJob& job) override { return make_kernel(job); }
+  Kernel kernel(const BlendJob& job) override { return make_kernel(job); }
   Kernel kernel(const ScatterJob& job) override { return make_kernel(job, gpu_.settings.deterministic); }
   Kernel kernel(const ScanJob& job) override { return make_kernel(job); }
   Kernel kernel(const ReduceJob& job) override { return make_kernel(job); }
@@ -62,12 +64,16 @@ class CudaTarget final : public Target {
   Kernel kernel(const AttentionJob& job) override { return make_kernel(gpu_, job); }
 
   void attend(Builder& builder, const CacheJob& job, std::vector<View> operands) override {
-    const int splits = cache_splits(gpu_, job);
-    const bool has_sinks = static_cast<bool>(operands[CacheJob::kSinks]);
-    if (splits > 1)
-      operands.push_back(
-          builder.allocate(Type::f32, {job.batch * job.queries * job.heads, 1 + splits * (job.size + 2)}));
-    builder.emit(operands, make_kernel(gpu_, job, has_sinks));
+    const bool is_next_token = next_token_splits(gpu_, job) > 0;
+    const int splits = is_next_token ? next_token_splits(gpu_, job) : cache_splits(gpu_, job);
+    if (splits > 1) {
+      const int units = job.batch * job.queries * job.heads;
+      operands.push_back(builder.allocate(Type::f32, {units, splits, floats_in_part(job.size)}));
+    }
+    const bool starts_early = std::ranges::all_of(std::array{CacheJob::kLastRows, CacheJob::kCosines, CacheJob::kSines},
+                                                  [&](int operand) { return builder.is_settled(operands[operand]); });
+    builder.emit(operands, is_next_token ? make_next_token_kernel(gpu_, job, starts_early)
+                                         : make_kernel(gpu_, job, static_cast<bool>(operands[CacheJob::kSinks])));
   }
 
   Kernel observed(Kernel kernel, const std::string& name) const override {
@@ -81,6 +87,7 @@ class CudaTarget final : public Target {
   bool has_product(const array& node) const override {
     return is_float(type_of(node)) || is(node, fused::ByteProduct::kName);
   }
+  bool has_projection(const array& node) const override { return cuda::has_projection(node); }
   View product(Builder& builder, const array& node) override { return schedule_product(gpu_, builder, node); }
   bool has_conv(const array& node) const override { return is_single_or_half(type_of(node)) && node.ndim() <= 5; }
   View conv(Builder& builder, const array& node) override { return schedule_conv(gpu_, builder, node); }
@@ -117,16 +124,6 @@ class CudaBackend final : public Backend {
   Gpu gpu_;
   ContextPool<Context> contexts_;
 };
-
-void copy_for_caller(void* to, const void* from, size_t size) {
-  if (size == 0) return;
-  std::array<cudaPointerAttributes, 2> ends{};
-  check(cudaPointerGetAttributes(&ends[0], from));
-  check(cudaPointerGetAttributes(&ends[1], to));
-  const CurrentDevice device(std::max(ends[ends[0].type == cudaMemoryTypeDevice ? 0 : 1].device, 0));
-  await_default_stream();
-  copy_now(to, from, size);
-}
 
 std::unique_ptr<Backend> make_backend(const GpuSettings& settings) { return std::make_unique<CudaBackend>(settings); }
 

@@ -3,8 +3,6 @@
 #include <cuda.h>
 
 #include <array>
-#include <map>
-#include <mutex>
 
 namespace ortmlx::cuda {
 namespace {
@@ -24,29 +22,6 @@ std::string name_of_gpu(int id) {
   return text(name.data(), ' ', driver);
 }
 
-void check_allocation(cudaError_t error, int id, size_t size) {
-  if (error != cudaErrorMemoryAllocation) return check(error);
-  cudaGetLastError();
-  throw OutOfMemory(text("GPU ", id, " is out of memory: ", size, " more bytes were needed"));
-}
-
-cudaMemPool_t pool_for_caller(int id) {
-  static std::mutex mutex;
-  static auto& pools = *std::make_unique<std::map<int, cudaMemPool_t>>().release();
-  const std::lock_guard lock(mutex);
-  cudaMemPool_t& pool = pools[id];
-  if (pool == nullptr) {
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location.type = cudaMemLocationTypeDevice;
-    properties.location.id = id;
-    check(cudaMemPoolCreate(&pool, &properties));
-    uint64_t kept = uint64_t{256} << 20U;
-    check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept));
-  }
-  return pool;
-}
-
 // The runtime cannot tell "device 0" from "no device yet", and selecting device 0 would open a context on it.
 bool has_current_context() {
   static const auto current_context = reinterpret_cast<decltype(&cuCtxGetCurrent)>(driver_function("cuCtxGetCurrent"));
@@ -61,6 +36,12 @@ void* driver_function(const char* name) {
   constexpr unsigned kOldestDriver = 13000;
   check(cudaGetDriverEntryPointByVersion(name, &function, kOldestDriver, cudaEnableDefault));
   return function;
+}
+
+void check_allocation(cudaError_t error, int id, size_t size) {
+  if (error != cudaErrorMemoryAllocation) return check(error);
+  cudaGetLastError();
+  throw OutOfMemory(text("GPU ", id, " is out of memory: ", size, " more bytes were needed"));
 }
 
 Stream make_stream() {
@@ -105,21 +86,6 @@ std::shared_ptr<std::byte> allocate_on_device(size_t size) {
             cudaFreeAsync(released, cudaStreamPerThread);
             cudaStreamSynchronize(cudaStreamPerThread);
           }};
-}
-
-void* allocate_for_caller(int id, size_t size) {
-  const CurrentDevice device(id);
-  void* memory = nullptr;
-  check_allocation(cudaMallocFromPoolAsync(&memory, std::max<size_t>(size, 1), pool_for_caller(id), cudaStreamLegacy),
-                   id, size);
-  await_default_stream();
-  return memory;
-}
-
-void release_for_caller(int id, void* memory) {
-  const CurrentDevice device(id);
-  cudaFreeAsync(memory, cudaStreamLegacy);
-  cudaStreamSynchronize(cudaStreamLegacy);
 }
 
 void copy_now(void* to, const void* from, size_t size) {

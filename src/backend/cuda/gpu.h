@@ -17,6 +17,9 @@ inline void check(cudaError_t error) {
   fail("CUDA: ", cudaGetErrorString(error));
 }
 
+// Of `size` bytes on GPU `id`.
+void check_allocation(cudaError_t error, int id, size_t size);
+
 // Errors are dropped, since a handle may outlive the runtime when the process exits.
 template <auto kDestroy>
 struct Destroy {
@@ -43,10 +46,6 @@ PinnedMemory allocate_pinned(size_t size);
 
 // On the current device. Nothing in flight may use it when the last owner lets go.
 std::shared_ptr<std::byte> allocate_on_device(size_t size);
-
-// For the caller's tensors, from a pool that keeps some freed memory at hand.
-void* allocate_for_caller(int id, size_t size);
-void release_for_caller(int id, void* memory);
 
 // Waits for the caller's work on the default stream, where torch puts it.
 inline void await_default_stream() { check(cudaStreamSynchronize(cudaStreamLegacy)); }

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/tuning.h"
 #include "backend/steps/primitives.h"
+#include "fused/projection.h"
 #include "fused/quantized.h"
 
 namespace ortmlx::cuda {
@@ -63,57 +64,67 @@ View unfolded(Builder& builder, const View& x, WindowShape& window, int groups) 
   return result;
 }
 
-// Puts the parts of quantised weights among the operands, and their format in the job.
-void add_quantized_weights(Builder& builder, const array& weights, FewRowsJob& job, std::vector<View>& operands) {
-  const fused::Dequantize& spec = *fused::as<fused::Dequantize>(weights);
-  const Arrays& parts = weights.inputs();
-  View codes = builder.dense(builder.view(parts[0]), Type::u8);
-  if (codes.offset % kVectorBytes != 0)
-    builder.copy(codes = builder.allocate(Type::u8, codes.shape), builder.view(parts[0]));
-  operands[FewRowsJob::kCodes] = codes;
-  job.right_is_constant = builder.is_constant(codes);
-  for (size_t i = 1; i < parts.size(); ++i) {
-    job.right_is_constant &=
-        builder.is_constant(operands.emplace_back(builder.dense(builder.view(parts[i]), job.type)));
-  }
-  job.bits = spec.bits;
-  job.block_shift = std::countr_zero<unsigned>(spec.block);
-  job.blocks = parts[1].shape(1);
+fused::Projection spec_of(const array& node) {
+  if (const auto* product = fused::as<fused::Product>(node)) return {.epilogue = product->epilogue};
+  return is(node, fused::Projection::kName) ? *fused::as<fused::Projection>(node) : fused::Projection{};
 }
 
-// Emits the product if it has few rows. Otherwise it leaves `operands` fit for a MatrixJob.
-bool multiply_few_rows(Builder& builder, const array& node, std::vector<View>& operands) {
-  const fused::Epilogue& epilogue = fused::as<fused::Product>(node)->epilogue;
-  const View left = operands[FewRowsJob::kLeft];
-  FewRowsJob job{left.strides[0],
-                 0,
-                 left.shape[0],
-                 node.shape(-1),
-                 left.shape[1],
-                 16,
-                 0,
-                 0,
-                 static_cast<float>(epilogue.alpha),
-                 type_of(node),
-                 epilogue.activation,
-                 false};
-  std::vector<View> own = operands;
-  if (const View& right = operands[FewRowsJob::kCodes]) {
-    job.right_stride = right.strides[0];
-    job.right_is_constant = builder.is_constant(right);
-  } else {
-    add_quantized_weights(builder, node.inputs()[1], job, own);
+// Without what depends on layouts.
+FewRowsJob few_rows_job(const array& node) {
+  const fused::Projection spec = spec_of(node);
+  FewRowsJob job{};
+  job.columns = node.shape(-1);
+  job.rows = to_size(static_cast<int64_t>(node.size()) / job.columns);
+  job.depth = node.inputs()[0].shape(-1);
+  job.alpha = static_cast<float>(spec.epilogue.alpha);
+  job.epsilon = static_cast<float>(spec.epsilon.value_or(0));
+  job.type = type_of(node);
+  job.activation = spec.epilogue.activation;
+  job.is_normed = spec.epsilon.has_value();
+  job.is_gated = spec.is_gated;
+  if (const auto* format = fused::as<fused::Dequantize>(node.inputs()[1])) {
+    job.bits = format->bits;
+    job.block_shift = std::countr_zero<unsigned>(format->block);
+    job.blocks = node.inputs()[1].inputs()[1].shape(1);
   }
-  if (Kernel kernel = make_kernel(job)) {
-    builder.emit(own, std::move(kernel));
-    return true;
+  return job;
+}
+
+// A copy, unless `view` is dense and starts at a whole vector.
+View dense_and_aligned(Builder& builder, const View& view, Type type) {
+  View result = builder.dense(view, type);
+  if (result.offset % vector_length(type) != 0) builder.copy(result = builder.allocate(type, view.shape), view);
+  return result;
+}
+
+// As [..., columns, depth].
+View right_factor(Builder& builder, const array& factor) {
+  Axes transposed = axis_range(0, rank_of(factor));
+  std::swap(transposed[rank_of(factor) - 2], transposed.back());
+  return with_aligned_rows(builder, builder.view(factor).permuted(transposed));
+}
+
+// Adds the weights and the norm's scale to the operands, and their layout to the job.
+void add_weights(Builder& builder, const array& node, FewRowsJob& job, std::vector<View>& operands) {
+  const fused::Projection spec = spec_of(node);
+  operands.resize(FewRowsJob::kOperands);
+  const auto add_factor = [&](int first, const array& factor) {
+    if (!job.is_quantized()) {
+      operands[first] = right_factor(builder, factor);
+      job.right_strides[first == FewRowsJob::kRight ? 0 : 1] = operands[first].strides[0];
+      return;
+    }
+    const Arrays& parts = factor.inputs();
+    operands[first] = dense_and_aligned(builder, builder.view(parts[0]), Type::u8);
+    for (size_t i = 1; i < parts.size(); ++i) operands[first + i] = builder.dense(builder.view(parts[i]), job.type);
+  };
+  add_factor(FewRowsJob::kRight, node.inputs()[1]);
+  if (job.is_gated) add_factor(FewRowsJob::kSecondRight, spec.second_factor(node.inputs()));
+  if (job.is_normed) {
+    operands[FewRowsJob::kNormScale] = dense_and_aligned(builder, builder.view(spec.scale(node.inputs())), job.type);
   }
-  if (job.bits < 16) {
-    own[0] = builder.allocate(job.type, {job.columns, job.blocks << job.block_shift});
-    builder.emit(own, make_unpacking_kernel(job));
-    operands[FewRowsJob::kCodes] = own[0].narrowed(1, 0, job.depth);
-  }
-  return false;
+  job.right_is_constant = std::all_of(operands.begin() + FewRowsJob::kNormScale, operands.end(),
+                                      [&](const View& view) { return !view || builder.is_constant(view); });
 }
 
 bool reads_each_pixel_alone(const WindowShape& window) {
@@ -125,9 +136,10 @@ bool reads_each_pixel_alone(const WindowShape& window) {
 
 }  // namespace
 
+bool has_projection(const array& node) { return has_tiles(few_rows_job(node)); }
+
 View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
-  const bool of_bytes = is(node, fused::ByteProduct::kName);
-  const fused::Epilogue epilogue = of_bytes ? fused::Epilogue{} : fused::as<fused::Product>(node)->epilogue;
+  const fused::Epilogue epilogue = spec_of(node).epilogue;
   const Arrays& inputs = node.inputs();
   const Type type = type_of(node);
   const int batch_rank = rank_of(inputs[1]) - 2;
@@ -139,18 +151,26 @@ View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
     left = left.reshaped(flat).value();
   }
   left = with_aligned_rows(builder, left);
-  Axes transposed = axis_range(0, batch_rank + 2);
-  std::swap(transposed[batch_rank], transposed[batch_rank + 1]);
   View result = builder.allocate(type, node.shape());
-  std::vector<View> operands{result,
-                             left,
-                             {},
-                             builder.dense(builder.view(epilogue.bias(inputs)), type),
-                             builder.dense(builder.view(epilogue.residual(inputs)), type)};
-  View& right = operands[2];
-  if (!is(inputs[1], fused::Dequantize::kName))
-    right = with_aligned_rows(builder, builder.view(inputs[1]).permuted(transposed));
-  if ((!right || (batch_rank == 0 && is_half(type))) && multiply_few_rows(builder, node, operands)) return result;
+  const View bias = builder.dense(builder.view(epilogue.bias(inputs)), type);
+  const View residual = builder.dense(builder.view(epilogue.residual(inputs)), type);
+
+  View right;
+  FewRowsJob few = batch_rank == 0 ? few_rows_job(node) : FewRowsJob{};
+  if (batch_rank == 0 && (few.is_quantized() || has_tiles(few) || suits_warps(few))) {
+    std::vector<View> operands{result, left, bias, residual};
+    few.left_stride = left.strides[0];
+    add_weights(builder, node, few, operands);
+    if (has_tiles(few) || suits_warps(few)) {
+      builder.emit(operands, has_tiles(few) ? make_tile_kernel(gpu, few) : make_warp_kernel(few));
+      return result;
+    }
+    operands[0] = builder.allocate(type, {few.columns, few.blocks << few.block_shift});
+    builder.emit(operands, make_unpacking_kernel(few));
+    right = operands[0].narrowed(1, 0, few.depth);
+  } else {
+    right = right_factor(builder, inputs[1]);
+  }
 
   MatrixJob job = job_with(epilogue, builder, right);
   job.batch = make_loop<4>(node.shape(), axis_range(0, batch_rank), {result.strides, left.strides, right.strides});
@@ -160,7 +180,8 @@ View schedule_product(const Gpu& gpu, Builder& builder, const array& node) {
   job.result_stride = job.columns;
   job.left_stride = left.strides[batch_rank];
   job.right_stride = right.strides[batch_rank];
-  builder.emit(operands, of_bytes ? make_byte_kernel(job) : make_kernel(gpu, job));
+  builder.emit({result, left, right, bias, residual},
+               is(node, fused::ByteProduct::kName) ? make_byte_kernel(job) : make_kernel(gpu, job));
   return result;
 }
 

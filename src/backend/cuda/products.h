@@ -6,6 +6,7 @@
 
 namespace ortmlx::cuda {
 
+bool has_projection(const array& node);
 steps::View schedule_product(const Gpu& gpu, steps::Builder& builder, const array& node);
 steps::View schedule_conv(const Gpu& gpu, steps::Builder& builder, const array& node);
 

@@ -21,7 +21,7 @@ void configure_once(const Gpu& gpu, const void* kernel) {
 
 GraphInstance Queue::record(const std::function<void(Queue&)>& enqueue) const {
   const Graph graph = make_graph();
-  Queue recorder(gpu_, stream_, workspace_);
+  Queue recorder(gpu_, stream_, memory_);
   recorder.graph_ = graph.get();
   enqueue(recorder);
   return instantiate(graph);

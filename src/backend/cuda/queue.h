@@ -24,12 +24,19 @@ struct Grid {
 class Queue {
  public:
   static constexpr size_t kWorkspaceBytes = size_t{4} << 20U;
+  static constexpr int kCounters = 1024;
+  static constexpr size_t kCounterBytes = kCounters * sizeof(unsigned);
+  static constexpr size_t kMemoryBytes = kCounterBytes + kWorkspaceBytes;
 
-  Queue(const Gpu& gpu, cudaStream_t stream, void* workspace) : gpu_(gpu), stream_(stream), workspace_(workspace) {}
+  // `memory` holds the counters and then the workspace.
+  Queue(const Gpu& gpu, cudaStream_t stream, std::byte* memory) : gpu_(gpu), stream_(stream), memory_(memory) {}
 
   cudaStream_t stream() const { return stream_; }
   bool is_recording() const { return graph_ != nullptr; }
-  void* workspace() const { return workspace_; }
+  void* workspace() const { return memory_ + kCounterBytes; }
+
+  // Every kernel finds them zero, and leaves them so.
+  unsigned* counters() const { return reinterpret_cast<unsigned*>(memory_); }
 
   // A graph of what `enqueue` puts in the queue that it is given.
   GraphInstance record(const std::function<void(Queue&)>& enqueue) const;
@@ -52,7 +59,7 @@ class Queue {
 
   const Gpu& gpu_;
   cudaStream_t stream_;
-  void* workspace_;
+  std::byte* memory_;
   cudaGraph_t graph_ = nullptr;
   std::vector<cudaGraphNode_t> last_nodes_;
   bool last_is_ours_ = false;

@@ -22,6 +22,11 @@ class Builder {
   View constant(WeightPtr weight);
   bool is_constant(const View& view) const { return buffers_[view.buffer].weight != nullptr; }
 
+  // Whether `view` is absent, or a weight or an input that was there before the latest step began.
+  bool is_settled(const View& view) const {
+    return !view || (buffers_[view.buffer].base != Address::kArena && !schedule_.steps.empty());
+  }
+
   // Lets `result` take the memory of `input` if the step that writes one is the last to read the other.
   void offer_donor(const View& result, const View& input);
 

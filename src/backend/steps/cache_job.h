@@ -6,7 +6,8 @@
 
 namespace ortmlx::steps {
 
-// The result and the rotated queries are dense [batch, queries, heads, size]. Rows are contiguous.
+// The result and the rotated queries are dense [batch, queries, heads, size]. Rows are contiguous, and start at
+// multiples of 8 elements.
 struct CacheJob {
   // The first five stand where those of an AttentionJob do.
   enum Operand : uint8_t {

@@ -32,7 +32,7 @@ void schedule_cached_attention(Builder& builder, const array& node) {
                              table.narrowed(0, 0, 1), table.narrowed(0, 1, 1),
                              builder.dense(builder.view(inputs[4]), Type::i32)};
   for (int i = 0; i < 3; ++i) {
-    const View rows = inputs[i].size() == 0 ? View{} : builder.with_contiguous_rows(builder.view(inputs[i]), type);
+    const View rows = inputs[i].size() == 0 ? View{} : builder.with_contiguous_rows(builder.view(inputs[i]), type, 8);
     if (rows) std::copy_n(rows.strides.begin(), 3, job.strides[i]);
     operands.push_back(rows);
   }

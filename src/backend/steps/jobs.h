@@ -46,6 +46,13 @@ struct GatherJob {
   }
 };
 
+// A fused::Blend. Operands: the float32 result, the rows, the indices, the float32 weights, all dense.
+struct BlendJob {
+  int64_t results;
+  int taps, width;
+  Type type;  // Of the rows.
+};
+
 // A gather in reverse. Operands: the dense updates, the result, which already holds the data, then the indices.
 struct ScatterJob {
   GatherJob places;

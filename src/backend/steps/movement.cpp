@@ -1,5 +1,6 @@
 // Primitives that only move data: views, concatenation, padding and gathers.
 #include "backend/steps/primitives.h"
+#include "fused/blend.h"
 
 namespace ortmlx::steps {
 namespace {
@@ -115,6 +116,16 @@ View gather_axis(Builder& builder, const array& node) {
   return result;
 }
 
+View blend(Builder& builder, const array& node) {
+  const Arrays& inputs = node.inputs();
+  const View rows = builder.dense(builder.view(inputs[0]), builder.target().storage(type_of(inputs[0])));
+  View result = builder.allocate(Type::f32, node.shape());
+  builder.emit({result, rows, builder.dense(builder.view(inputs[1]), Type::i32),
+                builder.dense(builder.view(inputs[2]), Type::f32)},
+               builder.target().kernel(BlendJob{node.shape(0), inputs[1].shape(0), node.shape(1), rows.type}));
+  return result;
+}
+
 }  // namespace
 
 GatherJob gather_job(const std::vector<View>& operands, const View& data, const Axes& axes) {
@@ -142,6 +153,7 @@ Scheduler find_movement(const array& node) {
       {"Slice", slice},       {"AsStrided", as_strided},  {"Concatenate", concatenate}, {"Pad", pad},
       {"Gather", gather},     {"GatherAxis", gather_axis}};
   if (is_reshape(node)) return reshape;
+  if (is(node, fused::Blend::kName)) return is_single_or_half(type_of(node.inputs()[0])) ? blend : nullptr;
   if (is(node, "View") && node.itemsize() == node.inputs()[0].itemsize()) return reinterpret;
   if (is(node, "Gather") && node.inputs().size() > GatherJob::kMaxIndices + 1) return nullptr;
   const auto found = kSchedulers.find(node.primitive().name());

@@ -1,6 +1,7 @@
 #include "backend/steps/elementwise.h"
 #include "backend/steps/primitives.h"
 #include "fused/cached_attention.h"
+#include "fused/projection.h"
 #include "fused/quantized.h"
 #include "fused/repeat.h"
 
@@ -18,6 +19,7 @@ Scheduler find_scheduler(const array& node, const Target& target) {
   if (const Scheduler found = find_window(node)) return found;
   if (is(node, fused::Product::kName) || is(node, fused::ByteProduct::kName))
     return target.has_product(node) ? product : nullptr;
+  if (is(node, fused::Projection::kName)) return target.has_projection(node) ? product : nullptr;
   if (is(node, fused::Conv::kName)) return target.has_conv(node) ? conv : nullptr;
   return find_attention(node, target);
 }
@@ -25,14 +27,19 @@ Scheduler find_scheduler(const array& node, const Target& target) {
 // The quantised weights that something other than the right side of a product reads.
 NodeSet weights_to_unpack(const Tape& tape) {
   NodeSet found;
-  const auto note = [&](const Arrays& operands, const array* exempt) {
-    for (const array& operand : operands) {
-      if (&operand != exempt && is(operand, fused::Dequantize::kName)) found.insert(operand.id());
-    }
+  const auto note = [&](const array& operand) {
+    if (is(operand, fused::Dequantize::kName)) found.insert(operand.id());
   };
-  for (const array& node : tape.nodes())
-    note(node.inputs(), is(node, fused::Product::kName) ? &node.inputs()[1] : nullptr);
-  note(tape.outputs(), nullptr);
+  for (const array& node : tape.nodes()) {
+    const auto* projection = fused::as<fused::Projection>(node);
+    for (const array& operand : node.inputs()) {
+      const bool is_first = (projection != nullptr || is(node, fused::Product::kName)) && &operand == &node.inputs()[1];
+      const bool is_second =
+          projection != nullptr && projection->is_gated && &operand == &projection->second_factor(node.inputs());
+      if (!is_first && !is_second) note(operand);
+    }
+  }
+  std::ranges::for_each(tape.outputs(), note);
   return found;
 }
 

@@ -35,6 +35,7 @@ class Target {
 
   virtual Kernel kernel(const ElementwiseJob& job) = 0;
   virtual Kernel kernel(const GatherJob& job) = 0;
+  virtual Kernel kernel(const BlendJob& job) = 0;
   virtual Kernel kernel(const ScatterJob& job) = 0;
   virtual Kernel kernel(const ScanJob& job) = 0;
   virtual Kernel kernel(const ReduceJob& job) = 0;
@@ -48,6 +49,7 @@ class Target {
   // Products and convolutions, whose layouts differ too much between devices to share a job. A right factor
   // that is a fused::Dequantize has no view.
   virtual bool has_product(const array& node) const = 0;
+  virtual bool has_projection(const array& /*node*/) const { return false; }
   virtual View product(Builder& builder, const array& node) = 0;
   virtual bool has_conv(const array& node) const = 0;
   virtual View conv(Builder& builder, const array& node) = 0;

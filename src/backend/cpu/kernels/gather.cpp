@@ -69,6 +69,29 @@ void gather(const GatherJob& job, const Operands& operands, const Frame& frame) 
                });
 }
 
+void blend(const BlendJob& job, const Operands& operands, const Frame& frame) {
+  const float* rows = operands.get<float>(1);
+  const int* indices = operands.get<int>(2);
+  const float* weights = operands.get<float>(3);
+  parallel_for(frame.threads, job.results, job.taps * (4 + job.width / 4.0), [&](int64_t first, int64_t last) HWY_ATTR {
+    for (int64_t result = first; result < last; ++result) {
+      for_each_vector<2 * kLanes>(job.width, [&](int64_t i, int64_t count) ORTMLX_INLINED {
+        Floats low = splat(0);
+        Floats high = low;
+        for (int64_t tap = result; tap < job.taps * job.results; tap += job.results) {
+          if (indices[tap] < 0) continue;
+          const float* row = rows + int64_t{indices[tap]} * job.width + i;
+          low = hn::MulAdd(load(kFloats, row, count), splat(weights[tap]), low);
+          if (count > kLanes) high = hn::MulAdd(load(kFloats, row + kLanes, count - kLanes), splat(weights[tap]), high);
+        }
+        float* to = operands.get<float>(0) + result * job.width + i;
+        store(kFloats, low, to, count);
+        if (count > kLanes) store(kFloats, high, to + kLanes, count - kLanes);
+      });
+    }
+  });
+}
+
 }  // namespace
 }  // namespace ortmlx::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -77,6 +100,7 @@ HWY_AFTER_NAMESPACE();
 namespace ortmlx::cpu {
 
 steps::Kernel make_kernel(const steps::GatherJob& job) { return bind_job(ORTMLX_DISPATCH(gather), job); }
+steps::Kernel make_kernel(const steps::BlendJob& job) { return bind_job(ORTMLX_DISPATCH(blend), job); }
 
 }  // namespace ortmlx::cpu
 #endif

@@ -64,6 +64,7 @@ constexpr int kReducedColumns = 512;
 
 steps::Kernel make_kernel(const steps::ElementwiseJob& job);
 steps::Kernel make_kernel(const steps::GatherJob& job);
+steps::Kernel make_kernel(const steps::BlendJob& job);
 steps::Kernel make_kernel(const steps::ScatterJob& job);
 steps::Kernel make_kernel(const steps::ScanJob& job);
 steps::Kernel make_kernel(const steps::ReduceJob& job);

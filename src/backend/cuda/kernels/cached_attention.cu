@@ -1,6 +1,6 @@
 // Appends to caches, and attends over them one query at a time. Lengths and addresses are read from memory, so
 // one recording serves every step of a conversation.
-#include "backend/cuda/kernels/device.cuh"
+#include "backend/cuda/kernels/caches.cuh"
 
 namespace ortmlx::cuda {
 namespace {
@@ -17,31 +17,7 @@ struct Plan {
   int team;    // The threads that share one key.
 
   ORTMLX_ANYWHERE int64_t units() const { return int64_t{job.batch} * job.queries * job.heads; }
-
-  // The scratch holds a count of finished blocks for each query, then each block's sums, peak and total.
-  ORTMLX_DEVICE float* part(const Operands& operands, int64_t unit, int split) const {
-    return operands.get<float>(Job::kScratch) + units() + (unit * splits + split) * (job.size + 2);
-  }
 };
-
-// Everything but the new rows.
-template <class T>
-ORTMLX_DEVICE void carry_over(const Job& job, const Cache& cache, const int* last_rows) {
-  if (cache.past == cache.present) return;
-  const int vectors = ceil_div(job.size, kVector<T>);
-  const int64_t items = int64_t{job.batch} * job.cache_heads * cache.present_capacity * vectors;
-  for (int64_t item = first_item(); item < items; item += item_stride()) {
-    const int64_t line = quotient(item, vectors);
-    const int64_t head = quotient(line, cache.present_capacity);
-    const int row = line - head * cache.present_capacity;
-    const int column = (item - line * vectors) * kVector<T>;
-    const int kept = rows_before(last_rows[quotient(head, job.cache_heads)], job.added);
-    if (row >= kept && row < kept + job.added) continue;
-    const T* from = reinterpret_cast<const T*>(cache.past) + (head * cache.past_capacity + row) * job.size + column;
-    store(reinterpret_cast<T*>(cache.present) + line * job.size + column,
-          load<kVector<T>>(from, row < kept ? job.size - column : 0), job.size - column);
-  }
-}
 
 // A warp takes each row of the new queries, keys and values.
 template <class T>
@@ -80,34 +56,14 @@ __global__ __launch_bounds__(kThreads) void append(const __grid_constant__ Plan 
     __syncwarp();
     for (int i = lane; echo != nullptr && i < job.size; i += kWarp) echo[i] = to[i];
   }
-  for (int64_t unit = first_item(); plan.splits > 1 && unit < plan.units(); unit += item_stride()) {
-    operands.get<int>(Job::kScratch)[unit] = 0;
-  }
   carry_over<T>(job, *operands.get<Cache>(Job::kKeyCache), last_rows);
   carry_over<T>(job, *operands.get<Cache>(Job::kValueCache), last_rows);
 }
 
-// A part that has seen no key has a peak of minus infinity, and weighs nothing.
-ORTMLX_DEVICE float fade(float from, float to) {
-  return from == -INFINITY ? 0 : power_of_two((from - to) * 1.44269504F);
-}
-
-// One element of a running softmax.
-struct Running {
-  float sum = 0, peak = -INFINITY, total = 0;
-
-  ORTMLX_DEVICE void merge(float other_sum, float other_peak, float other_total) {
-    const float top = fmaxf(peak, other_peak);
-    const float own = fade(peak, top);
-    const float other = fade(other_peak, top);
-    *this = {sum * own + other_sum * other, top, total * own + other_total * other};
-  }
-};
-
 // Each team of threads takes keys of its own, and each thread kEach elements of them.
 template <class T, int kEach>
 __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan plan,
-                                                   const __grid_constant__ Operands operands) {
+                                                   const __grid_constant__ Operands operands, unsigned* counters) {
   const Job& job = plan.job;
   const int unit = blockIdx.x / plan.splits;
   const int split = blockIdx.x % plan.splits;
@@ -198,52 +154,28 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan 
     totals[team] = total;
   }
   __syncthreads();
-  const auto finish = [&](Running running, int i) {
-    if (const T* sinks = operands.get<T>(Job::kSinks)) running.merge(0, static_cast<float>(sinks[head]), 1);
-    operands.get<T>(Job::kResult)[int64_t{unit} * job.size + i] = static_cast<T>(running.sum / running.total);
-  };
-  for (int i = threadIdx.x; i < job.size; i += kThreads) {
-    Running running;
-#pragma unroll 8
-    for (int other = 0; other < teams; ++other) running.peak = fmaxf(running.peak, peaks[other]);
+  const Parts scratch = parts_of(job, operands, unit, plan.splits);
+  const int first_column = 4 * threadIdx.x;
+  if (first_column < job.size) {
+    Running<4> running;
 #pragma unroll 8
     for (int other = 0; other < teams; ++other) {
-      const float weight = fade(peaks[other], running.peak);
-      running.sum += weight * shared[other * plan.team * kEach + i];
-      running.total += weight * totals[other];
+      const float* row = shared + other * plan.team * kEach;
+      running.merge({read_pack<Pack<float, 4>>(row + first_column), peaks[other], totals[other]});
     }
-    if (parts == 1) {
-      finish(running, i);
-      continue;
-    }
-    float* part = plan.part(operands, unit, split);
-    part[i] = running.sum;
-    if (i == 0) part[job.size] = running.peak;
-    if (i == 0) part[job.size + 1] = running.total;
+    if (parts == 1) write_result<T>(job, operands, unit, head, first_column, running);
+    else scratch.write(split, first_column, running);
   }
-  if (parts == 1) return;
-
-  // The block that finishes last merges the parts, always in the same order.
-  __threadfence();
-  __syncthreads();
-  if (__syncthreads_or(threadIdx.x == 0 && atomicAdd(operands.get<int>(Job::kScratch) + unit, 1) == parts - 1) == 0)
-    return;
-  __threadfence();
-  for (int i = threadIdx.x; i < job.size; i += kThreads) {
-    Running running;
-#pragma unroll 4
-    for (int other = 0; other < parts; ++other) {
-      const float* part = plan.part(operands, unit, other);
-      running.merge(__ldcg(part + i), __ldcg(part + job.size), __ldcg(part + job.size + 1));
-    }
-    finish(running, i);
+  if (parts > 1 && arrives_last(counters + unit, parts) && first_column < job.size) {
+    write_result<T>(job, operands, unit, head, first_column, scratch.merged(parts, first_column));
   }
 }
 
 }  // namespace
 
 int cache_splits(const Gpu& gpu, const Job& job) {
-  return static_cast<int>(std::clamp<int64_t>(3 * gpu.multiprocessors / Plan{job, 1, 1}.units(), 1, 16));
+  const int64_t blocks = std::min(3 * gpu.multiprocessors, Queue::kCounters);
+  return static_cast<int>(std::clamp<int64_t>(blocks / Plan{job, 1, 1}.units(), 1, 16));
 }
 
 Kernel make_kernel(const Gpu& gpu, const Job& job, bool has_sinks) {
@@ -256,12 +188,13 @@ Kernel make_kernel(const Gpu& gpu, const Job& job, bool has_sinks) {
   const Grid attending{plan.units() * plan.splits, kThreads, static_cast<int>((each + 2) * kThreads * sizeof(float))};
   const bool is_tiled = is_half(job.type) && job.queries >= kFewestQueriesTiled && job.size <= kWidestHead &&
                         job.softcap == 0 && !has_sinks;
+  const Kernel tiled = is_tiled ? make_cached_kernel(job.attention(job.batch, 1)) : nullptr;
   return with_float_type(job.type, [&]<class T>(T) -> Kernel {
-    const Kernel attention = is_tiled ? make_cached_kernel(job.attention(job.batch, 1))
-                                      : bind_job(each == 8 ? attend<T, 8> : attend<T, 16>, attending, plan);
     return [=](const Operands& operands, const steps::Frame& frame) {
-      Frame::of(frame).queue.launch(append<T>, appending, plan, operands, frame.fault);
-      attention(operands, frame);
+      Queue& queue = Frame::of(frame).queue;
+      queue.launch(append<T>, appending, plan, operands, frame.fault);
+      if (tiled) return tiled(operands, frame);
+      queue.launch(each == 8 ? attend<T, 8> : attend<T, 16>, attending, plan, operands, queue.counters());
     };
   });
 }

@@ -30,6 +30,19 @@ ORTMLX_DEVICE void await_inputs() {
 // Harmless even while the memory is still being written.
 ORTMLX_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// Whole, aligned vectors. Before Hopper it does nothing.
+ORTMLX_DEVICE void prefetch_range(const void* address, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
+ORTMLX_DEVICE float warp_sum(float x) {
+#pragma unroll
+  for (int step = 1; step < kWarp; step *= 2) x += __shfl_xor_sync(kWholeWarp, x, step);
+  return x;
+}
+
 template <class T>
 ORTMLX_DEVICE T* shared_memory() {
   extern __shared__ __align__(1024) unsigned char memory[];

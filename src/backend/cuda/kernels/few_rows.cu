@@ -1,4 +1,5 @@
 // Products of a few rows, which stream their weights once, unpacking them in registers if they are quantised.
+#include "backend/cuda/kernels/few_rows.cuh"
 #include "backend/cuda/kernels/tensor_cores.cuh"
 
 namespace ortmlx::cuda {
@@ -9,97 +10,50 @@ using Job = FewRowsJob;
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarp;
 
-template <class T>
-ORTMLX_DEVICE void finish(const Job& job, const Operands& operands, int row, int column, float sum) {
-  const int64_t at = int64_t{row} * job.columns + column;
-  Pack<float, 1> y{sum * job.alpha};
-  if (const T* bias = operands.get<T>(Job::kBias)) y.at[0] += static_cast<float>(bias[column]);
-  if (const T* residual = operands.get<T>(Job::kResidual)) y.at[0] += static_cast<float>(residual[at]);
-  activate(y, job.activation);
-  operands.get<T>(Job::kResult)[at] = static_cast<T>(y.at[0]);
-}
-
-// The eight weights of a column from `k` on.
-template <class T>
-ORTMLX_DEVICE Pack<float, 8> weights(const Job& job, const Operands& operands, int64_t column, int k) {
-  const uint8_t* from = operands.get<uint8_t>(Job::kCodes) + column * job.row_bytes() + k / 8 * job.bits;
-  const uint64_t codes = job.bits == 4 ? read_pack<uint32_t>(from)
-                                       : (job.bits == 8 ? read_pack<uint64_t>(from) : read_pack<uint16_t>(from));
-  const int64_t at = column * job.blocks + (k >> job.block_shift);
-  const auto scale = static_cast<float>(operands.get<T>(Job::kScales)[at]);
-  const T* zeros = operands.get<T>(Job::kZeros);
-  const float zero = zeros == nullptr ? static_cast<float>(1 << (job.bits - 1)) : static_cast<float>(zeros[at]);
-  Pack<float, 8> result;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    result.at[i] =
-        (static_cast<float>(static_cast<uint32_t>(codes >> (i * job.bits)) & ((1U << job.bits) - 1)) - zero) * scale;
-  }
-  return result;
-}
-
-template <class T>
-__global__ void unpack(const __grid_constant__ Job job, const __grid_constant__ Operands operands) {
-  await_inputs();
-  const int eights = (job.blocks << job.block_shift) / 8;
-  for (int64_t item = first_item(); item < int64_t{job.columns} * eights; item += item_stride()) {
-    const int64_t column = quotient(item, eights);
-    store(operands.get<T>(Job::kResult) + item * 8,
-          converted<T>(weights<T>(job, operands, column, (item - column * eights) * 8)), 8);
-  }
-}
-
-// A warp for each result.
-template <class T>
-__global__ void multiply_by_warps(const __grid_constant__ Job job, const __grid_constant__ Operands operands) {
-  await_inputs();
-  const int64_t item = first_item() / kWarp;
-  const int64_t column = quotient(item, job.rows);
-  const int row = item - column * job.rows;
-  if (column >= job.columns) return;
-  float sum = 0;
-#pragma unroll 4
-  for (int k = threadIdx.x % kWarp * 8; k < job.depth; k += 8 * kWarp) {
-    const auto x = load<8>(operands.get<T>(Job::kLeft) + row * job.left_stride + k, job.depth - k);
-    const auto w = weights<T>(job, operands, column, k);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) sum += static_cast<float>(x.at[i]) * w.at[i];
-  }
-  for (int step = 1; step < kWarp; step *= 2) sum += __shfl_xor_sync(kWholeWarp, sum, step);
-  if (threadIdx.x % kWarp == 0) finish<T>(job, operands, row, column, sum);
-}
-
-// On the tensor cores, a block takes 16 columns and 8 rows, and its warps take turns at the depth. Both factors are
-// permuted alike along the depth, so that each thread reads whole vectors.
+// On the tensor cores, a block takes 8 rows and one tile of 16 columns after another, and its warps take turns at the
+// depth. Both factors are permuted alike along the depth, so that each thread reads whole vectors.
 constexpr int kColumns = 16;
 constexpr int kRows = 8;
 
 using Words = Pack<uint32_t, 4>;
 
-// A thread's share of one column, in 4 bits.
+// A thread's share of one column, in 4 bits. `right` is the first operand of the factor.
 struct Nibbles {
   using Element = half;
   static constexpr int kDepth = 32;
+  static constexpr int kAhead = 2;
 
   Words words;
   half scale, zero;
 
-  static ORTMLX_DEVICE const void* address(const Job& job, const Operands& operands, int64_t column, int k) {
-    return operands.get<uint8_t>(Job::kCodes) + column * job.row_bytes() + k / 2;
-  }
-
-  static ORTMLX_DEVICE Nibbles read(const Job& job, const Operands& operands, int64_t column, int k) {
+  static ORTMLX_DEVICE Nibbles read(const Job& job, const Operands& operands, int right, int64_t column, int k) {
     const int64_t at = column * job.blocks + (k >> job.block_shift);
-    const half* zeros = operands.get<half>(Job::kZeros);
-    return {read_pack<Words>(address(job, operands, column, k)), operands.get<half>(Job::kScales)[at],
-            zeros == nullptr ? half{8} : zeros[at]};
+    const half* zeros = operands.get<half>(right + Job::kZeros);
+    return {read_pack<Words>(operands.get<uint8_t>(right) + column * job.row_bytes() + k / 2),
+            operands.get<half>(right + Job::kScales)[at], zeros == nullptr ? half{8} : zeros[at]};
   }
 
-  // Codes i and i + 4 of a word. Set into the mantissa of 1024, a code reads as 1024 more than itself.
+  static ORTMLX_DEVICE void fetch(const Job& job, const Operands& operands, int right, int64_t column, int k,
+                                  int count) {
+    prefetch_range(operands.get<uint8_t>(right) + column * job.row_bytes() + k / 2, count / 2);
+    prefetch(operands.get<half>(right + Job::kScales) + column * job.blocks + (k >> job.block_shift));
+  }
+
+  // Codes i and i + 4 of a word. Set into the mantissa of 1024, a code reads as 1024 more than itself, or than 16
+  // times itself. The whole part of the zero point is then taken off exactly.
   ORTMLX_DEVICE uint32_t pair(int eight, int i) const {
-    const uint32_t bits = (words.at[eight] >> (4 * i) & 0x000F000FU) | 0x64006400U;
-    const half2 codes = __hsub2(read_pack<half2>(&bits), __float2half2_rn(1024));
-    const half2 scaled = __hmul2(__hsub2(codes, __half2half2(zero)), __half2half2(scale));
+    const half2 zeros = __half2half2(zero);
+    const half2 scales = __half2half2(scale);
+    const half2 base = __hadd2(__hmin2(__hmax2(zeros, half2{}), __float2half2_rn(15)), __float2half2_rn(1024));
+    const half2 offset = __hmul2(__hsub2(__hsub2(base, __float2half2_rn(1024)), zeros), scales);
+    uint32_t bits;
+    asm("lop3.b32 %0, %1, %2, 0x64006400, 0xEA;"
+        : "=r"(bits)
+        : "r"(words.at[eight] >> (i / 2 * 8)), "r"(0x000F000FU << (i % 2 * 4)));
+    const auto raised = read_pack<half2>(&bits);
+    const half2 codes = i % 2 == 0 ? __hsub2(raised, base)
+                                   : __hfma2(raised, __float2half2_rn(1.0F / 16), __hsub2(__float2half2_rn(960), base));
+    const half2 scaled = __hfma2(codes, scales, offset);
     return read_pack<uint32_t>(&scaled);
   }
 
@@ -112,108 +66,243 @@ template <class T>
 struct Halves {
   using Element = T;
   static constexpr int kDepth = 8;
+  static constexpr int kAhead = 4;
 
   Words words;
 
-  static ORTMLX_DEVICE const void* address(const Job& job, const Operands& operands, int64_t column, int k) {
-    return operands.get<T>(Job::kCodes) + column * job.right_stride + k;
+  static ORTMLX_DEVICE Halves read(const Job& job, const Operands& operands, int right, int64_t column, int k) {
+    return {read_pack<Words>(operands.get<T>(right) + column * job.right_strides[right == Job::kRight ? 0 : 1] + k)};
   }
-  static ORTMLX_DEVICE Halves read(const Job& job, const Operands& operands, int64_t column, int k) {
-    return {read_pack<Words>(address(job, operands, column, k))};
+  static ORTMLX_DEVICE void fetch(const Job& job, const Operands& operands, int right, int64_t column, int k,
+                                  int count) {
+    prefetch_range(operands.get<T>(right) + column * job.right_strides[right == Job::kRight ? 0 : 1] + k,
+                   count * sizeof(T));
   }
   ORTMLX_DEVICE uint32_t pair(int, int i) const { return words.at[i]; }
   static ORTMLX_DEVICE uint32_t matching(const Words& x, int i) { return x.at[i]; }
 };
 
-template <class Share, int kAhead>
-__global__ __launch_bounds__(kThreads) void multiply_in_tiles(const __grid_constant__ Job job,
-                                                              const __grid_constant__ Operands operands) {
-  using T = typename Share::Element;
-  constexpr int kWarpDepth = 4 * Share::kDepth;
-  constexpr int kStride = kWarps * kWarpDepth;
-  const int groups = ceil_div(job.rows, kRows);
-  const int first_row = blockIdx.x % groups * kRows;
-  const int first_column = blockIdx.x / groups * kColumns;
-  const int warp = threadIdx.x / kWarp;
-  const int line = threadIdx.x % kWarp / 4;
-  const int quarter = threadIdx.x % 4;
-  const int own = quarter * Share::kDepth;
-  const auto read = [&](int upper, int k) {
-    const int column = min(first_column + line + 8 * upper, job.columns - 1);
-    if (k + kAhead * kStride < job.depth && quarter == 0)
-      prefetch(Share::address(job, operands, column, k + kAhead * kStride));
-    return k < job.depth ? Share::read(job, operands, column, k) : Share{};
-  };
-  if (!job.right_is_constant) await_inputs();
-  Share ahead[kAhead][2];
-#pragma unroll
-  for (int i = 0; i < 2 * kAhead; ++i) ahead[i / 2][i % 2] = read(i % 2, warp * kWarpDepth + own + i / 2 * kStride);
-  if (job.right_is_constant) await_inputs();
+struct Plan {
+  Job job;
+  int groups;  // Of rows. Each block keeps to one.
+  int tiles;
+  bool holds_left;  // In shared memory.
+};
 
-  const T* left = operands.get<T>(Job::kLeft) + min(first_row + line, job.rows - 1) * job.left_stride;
-  float sums[4] = {};
-  for (int start = warp * kWarpDepth; start < job.depth; start += kAhead * kStride) {
-    constexpr int kEights = Share::kDepth / 8;
-    Words x[kAhead][kEights];
+// Shared memory holds two sets of each warp's sums, the rows, and the norm's scale.
+constexpr int kSums = kWarps * kRows * kColumns;
+constexpr int kMostHeldBytes = 80 << 10;
+
+ORTMLX_ANYWHERE int64_t held_stride(const Job& job) { return int64_t{job.depth} + 8; }
+
+int64_t shared_bytes_to_hold(const Job& job) {
+  return int64_t{std::min(job.rows, kRows) + (job.is_normed ? 1 : 0)} * held_stride(job) * sizeof(half);
+}
+
+template <class Share>
+class Block {
+  using T = typename Share::Element;
+  static constexpr int kWarpDepth = 4 * Share::kDepth;
+  static constexpr int kStride = kWarps * kWarpDepth;
+  static constexpr int kRoundDepth = Share::kAhead * kStride;
+  static constexpr int kFetchedRounds = 2;  // On their way to L2, beyond the one in registers.
+
+ public:
+  ORTMLX_DEVICE Block(const Plan& plan, const Operands& operands) : plan_(plan), job_(plan.job), operands_(operands) {}
+
+  ORTMLX_DEVICE void run() {
+    if (!job_.right_is_constant) await_inputs();
+    Round now{static_cast<int>(blockIdx.x) / plan_.groups, 0};
 #pragma unroll
-    for (int i = 0; i < kAhead * kEights; ++i) {
-      const int k = start + i / kEights * kStride + own + i % kEights * 8;
-      x[i / kEights][i % kEights] = k < job.depth ? read_pack<Words>(left + k) : Words{};
-    }
-#pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
-      if (start + i * kStride >= job.depth) break;
-      const Share lower = ahead[i][0];
-      const Share upper = ahead[i][1];
-      for (int side = 0; side < 2; ++side) ahead[i][side] = read(side, start + (i + kAhead) * kStride + own);
-#pragma unroll
-      for (int step = 0; step < 2 * kEights; ++step) {
-        const int eight = step / 2;
-        const int j = step % 2 * 2;
-        const Fragments right{lower.pair(eight, j), upper.pair(eight, j), lower.pair(eight, j + 1),
-                              upper.pair(eight, j + 1)};
-        warp_multiply<T>(sums, right, Share::matching(x[i][eight], j), Share::matching(x[i][eight], j + 1));
+    for (int step = 0; step < Share::kAhead; ++step) read(step, now);
+    Round fetched = after(now);
+    for (int i = 0; i < kFetchedRounds; ++i, fetched = after(fetched)) fetch(fetched);
+    if (job_.is_normed) hold(rows(), operands_.get<T>(Job::kNormScale));
+    if (job_.right_is_constant) await_inputs();
+
+    const T* left = left_row();
+    for (int turn = 0; now.tile < plan_.tiles; ++turn) {
+      const int tile = now.tile;
+      const float addend = is_writer(tile) ? addend_of<T>(job_, operands_, own_row(), own_column(tile)) : 0;
+      float sums[4] = {};
+      for (; now.tile == tile; now = after(now), fetched = after(fetched)) {
+        fetch(fetched);
+        multiply(sums, left, now);
       }
+      finish_tile(tile, sums, addend, shared_memory<float>() + turn % 2 * kSums);
     }
   }
 
-  float* parts = shared_memory<float>();
+ private:
+  // What a block has in flight at once.
+  struct Round {
+    int tile, start;
+  };
+
+  static ORTMLX_DEVICE int line() { return threadIdx.x % kWarp / 4; }
+  static ORTMLX_DEVICE int own_depth() { return threadIdx.x / kWarp * kWarpDepth + threadIdx.x % 4 * Share::kDepth; }
+
+  ORTMLX_DEVICE Round after(Round round) const {
+    return round.start < job_.depth - kRoundDepth ? Round{round.tile, round.start + kRoundDepth}
+                                                  : Round{round.tile + static_cast<int>(gridDim.x) / plan_.groups, 0};
+  }
+
+  // The two halves of a gated tile are the same columns of the two factors.
+  ORTMLX_DEVICE int width() const { return job_.is_gated ? kColumns / 2 : kColumns; }
+  ORTMLX_DEVICE int factor(int upper) const { return job_.is_gated && upper ? Job::kSecondRight : Job::kRight; }
+  ORTMLX_DEVICE int column(int tile, int upper, int line) const {
+    return min(tile * width() + line + (job_.is_gated ? 0 : 8 * upper), job_.columns - 1);
+  }
+
+  ORTMLX_DEVICE int first_row() const { return blockIdx.x % plan_.groups * kRows; }
+  ORTMLX_DEVICE int rows() const { return min(job_.rows - first_row(), int{kRows}); }
+  ORTMLX_DEVICE int own_row() const { return first_row() + threadIdx.x / kColumns; }
+  ORTMLX_DEVICE int own_column(int tile) const { return tile * width() + threadIdx.x % kColumns; }
+  ORTMLX_DEVICE bool is_writer(int tile) const {
+    return threadIdx.x < rows() * kColumns && threadIdx.x % kColumns < width() && own_column(tile) < job_.columns;
+  }
+
+  ORTMLX_DEVICE void read(int step, Round round) {
+    const int k = round.start + step * kStride + own_depth();
 #pragma unroll
-  for (int i = 0; i < 4; ++i) parts[(warp * kRows + 2 * quarter + i % 2) * kColumns + line + i / 2 * 8] = sums[i];
-  __syncthreads();
-  const int row = first_row + threadIdx.x / kColumns;
-  const int column = first_column + threadIdx.x % kColumns;
-  if (threadIdx.x >= kRows * kColumns || row >= job.rows || column >= job.columns) return;
-  float sum = 0;
+    for (int upper = 0; upper < 2; ++upper) {
+      ahead_[step][upper] = round.tile < plan_.tiles && k < job_.depth
+                                ? Share::read(job_, operands_, factor(upper), column(round.tile, upper, line()), k)
+                                : Share{};
+    }
+  }
+
+  ORTMLX_DEVICE void fetch(Round round) const {
+    const int upper = threadIdx.x % kWarp;
+    if (upper >= 2 || round.tile >= plan_.tiles) return;
+    Share::fetch(job_, operands_, factor(upper), column(round.tile, upper, threadIdx.x / kWarp), round.start,
+                 min(job_.depth - round.start, int{kRoundDepth}));
+  }
+
+  ORTMLX_DEVICE T* held(int index) const {
+    return reinterpret_cast<T*>(shared_memory<float>() + 2 * kSums) + index * held_stride(job_);
+  }
+
+  template <class Use>
+  ORTMLX_DEVICE void for_own_vectors(Use use) const {
+#pragma unroll 1
+    for (int k = threadIdx.x * 8; k < job_.depth; k += kThreads * 8) use(k);
+  }
+
+  ORTMLX_DEVICE void hold(int index, const T* from) const {
+    for_own_vectors([&](int k) { copy_async(shared_address(held(index) + k), from + k, kVectorBytes); });
+  }
+
+  // The row that this thread feeds to the tensor cores.
+  ORTMLX_DEVICE const T* left_row() const {
+    const T* first = operands_.get<T>(Job::kLeft) + first_row() * job_.left_stride;
+    const int own = min(line(), rows() - 1);
+    if (!plan_.holds_left) return first + own * job_.left_stride;
+    for (int row = 0; row < rows(); ++row) hold(row, first + row * job_.left_stride);
+    close_copy_group();
+    await_copy_groups<0>();
+    if (job_.is_normed) normalise();
+    __syncthreads();
+    return held(own);
+  }
+
+  ORTMLX_DEVICE void normalise() const {
+    const auto vector = [&](int index, int k) { return converted<float>(read_pack<Pack<T, 8>>(held(index) + k)); };
+    float* squares = shared_memory<float>() + kSums;
+    for (int row = 0; row < rows(); ++row) {
+      float sum = 0;
+      for_own_vectors([&](int k) {
+        for (const float x : vector(row, k).at) sum += x * x;
+      });
+      sum = warp_sum(sum);
+      if (threadIdx.x % kWarp == 0) squares[row * kWarps + threadIdx.x / kWarp] = sum;
+    }
+    __syncthreads();
+    for (int row = 0; row < rows(); ++row) {
+      float sum = 0;
+      for (const float part : read_pack<Pack<float, kWarps>>(squares + row * kWarps).at) sum += part;
+      const float gain = rsqrtf(sum / static_cast<float>(job_.depth) + job_.epsilon);
+      for_own_vectors([&](int k) {
+        auto x = vector(row, k);
+        const auto scale = vector(rows(), k);
 #pragma unroll
-  for (int other = 0; other < kWarps; ++other) sum += parts[other * kRows * kColumns + threadIdx.x];
-  finish<T>(job, operands, row, column, sum);
+        for (int i = 0; i < 8; ++i) x.at[i] = x.at[i] * gain * scale.at[i];
+        const auto y = converted<T>(x);
+        move_pack<Words>(held(row) + k, &y);
+      });
+    }
+  }
+
+  ORTMLX_DEVICE void multiply(float* sums, const T* left, Round round) {
+#pragma unroll
+    for (int step = 0; step < Share::kAhead; ++step) {
+      const int k = round.start + step * kStride + own_depth();
+      const Share& lower = ahead_[step][0];
+      const Share& upper = ahead_[step][1];
+#pragma unroll
+      for (int eight = 0; eight < Share::kDepth / 8; ++eight) {
+        const Words x = k < job_.depth ? read_pack<Words>(left + k + 8 * eight) : Words{};
+#pragma unroll
+        for (int j = 0; j < 4; j += 2) {
+          const Fragments right{lower.pair(eight, j), upper.pair(eight, j), lower.pair(eight, j + 1),
+                                upper.pair(eight, j + 1)};
+          warp_multiply<T>(sums, right, Share::matching(x, j), Share::matching(x, j + 1));
+        }
+      }
+      read(step, after(round));
+    }
+  }
+
+  ORTMLX_DEVICE void finish_tile(int tile, const float* sums, float addend, float* parts) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      parts[(threadIdx.x / kWarp * kRows + threadIdx.x % 4 * 2 + i % 2) * kColumns + line() + i / 2 * 8] = sums[i];
+    }
+    __syncthreads();
+    if (!is_writer(tile)) return;
+    const auto total = [&](int offset) {
+      float sum = 0;
+#pragma unroll
+      for (int warp = 0; warp < kWarps; ++warp) sum += parts[warp * kRows * kColumns + threadIdx.x + offset];
+      return sum;
+    };
+    T y = finished<T>(job_, total(0), addend);
+    if (job_.is_gated)
+      y = static_cast<T>(static_cast<float>(y) * static_cast<float>(static_cast<T>(total(kColumns / 2))));
+    operands_.get<T>(Job::kResult)[int64_t{own_row()} * job_.columns + own_column(tile)] = y;
+  }
+
+  const Plan& plan_;
+  const Job& job_;
+  const Operands& operands_;
+  Share ahead_[Share::kAhead][2];
+};
+
+// Half of a multiprocessor is left to the next kernel, whose blocks meanwhile fetch their first weights.
+template <class Share>
+__global__ __launch_bounds__(kThreads, 4) void multiply_in_tiles(const __grid_constant__ Plan plan,
+                                                                 const __grid_constant__ Operands operands) {
+  Block<Share>(plan, operands).run();
 }
 
 }  // namespace
 
-Kernel make_kernel(const Job& job) {
-  const Grid tiles{int64_t{ceil_div(job.columns, kColumns)} * ceil_div(job.rows, kRows), kThreads,
-                   kWarps * kRows * kColumns * sizeof(float)};
-  if (job.bits == 16) {
-    if (job.rows > kRows || job.depth % 8 != 0) return nullptr;
-    return bind_job(job.type == Type::f16 ? multiply_in_tiles<Halves<half>, 4> : multiply_in_tiles<Halves<bfloat16>, 4>,
-                    tiles, job);
-  }
-  const bool has_tiles = job.type == Type::f16 && job.bits == 4 && (1 << job.block_shift) >= Nibbles::kDepth &&
-                         job.depth % Nibbles::kDepth == 0;
-  if (has_tiles && job.rows <= 4 * kRows) return bind_job(multiply_in_tiles<Nibbles, 2>, tiles, job);
-  if (job.rows > 4) return nullptr;
-  return with_float_type(job.type, [&]<class T>(T) {
-    return bind_job(multiply_by_warps<T>, {ceil_div<int64_t>(int64_t{job.rows} * job.columns, kWarps), kThreads}, job);
-  });
+bool has_tiles(const Job& job) {
+  if (job.is_normed && shared_bytes_to_hold(job) > kMostHeldBytes) return false;
+  if (!job.is_quantized()) return is_half(job.type) && job.rows <= kRows && job.depth % 8 == 0;
+  return job.type == Type::f16 && job.bits == 4 && (1 << job.block_shift) >= Nibbles::kDepth &&
+         job.depth % Nibbles::kDepth == 0 && job.rows <= 4 * kRows;
 }
 
-Kernel make_unpacking_kernel(const Job& job) {
-  return with_float_type(job.type, [&]<class T>(T) {
-    return bind_job(unpack<T>, Grid::covering(int64_t{job.columns} * (job.blocks << job.block_shift) / 8, kThreads),
-                    job);
-  });
+Kernel make_tile_kernel(const Gpu& gpu, const Job& job) {
+  const Plan plan{job, ceil_div(job.rows, kRows), ceil_div(job.columns, job.is_gated ? kColumns / 2 : kColumns),
+                  job.is_normed || shared_bytes_to_hold(job) <= kMostHeldBytes / 2};
+  const int turns = ceil_div(plan.tiles, std::max(2 * gpu.multiprocessors / plan.groups, 1));
+  const Grid grid{int64_t{ceil_div(plan.tiles, turns)} * plan.groups, kThreads,
+                  static_cast<int>(2 * kSums * sizeof(float) + (plan.holds_left ? shared_bytes_to_hold(job) : 0))};
+  if (job.bits == 4) return bind_job(multiply_in_tiles<Nibbles>, grid, plan);
+  return bind_job(job.type == Type::f16 ? multiply_in_tiles<Halves<half>> : multiply_in_tiles<Halves<bfloat16>>, grid,
+                  plan);
 }
 
 }  // namespace ortmlx::cuda

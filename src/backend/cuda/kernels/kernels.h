@@ -55,18 +55,31 @@ struct UnfoldJob {
   Type type;
 };
 
-// A product with the dense parts of a fused::Dequantize, or with half-precision weights as codes of 16 bits. Rows
+// A product with the dense parts of a fused::Dequantize, or with plain weights in place of its codes. Rows
 // of the factors are aligned for vectors.
 struct FewRowsJob {
-  enum Operand : uint8_t { kResult, kLeft, kCodes, kBias, kResidual, kScales, kZeros };
+  enum Operand : uint8_t {
+    kResult,
+    kLeft,
+    kBias,
+    kResidual,
+    kNormScale,
+    kRight,
+    kSecondRight = kRight + 3,
+    kOperands = kSecondRight + 3
+  };
+  // A right factor is three operands: its codes, and these after them.
+  static constexpr int kScales = 1, kZeros = 2;
 
-  int64_t left_stride, right_stride;
+  int64_t left_stride, right_strides[2];
   int rows, columns, depth, bits, block_shift, blocks;
-  float alpha;
+  float alpha, epsilon;
   Type type;
   Activation activation;
-  bool right_is_constant;
+  bool is_normed, is_gated;  // As in a fused::Projection.
+  bool right_is_constant;    // And the norm's scale.
 
+  bool is_quantized() const { return bits > 0; }
   ORTMLX_ANYWHERE int64_t row_bytes() const { return (int64_t{blocks} << block_shift) / 8 * bits; }
 };
 
@@ -74,6 +87,7 @@ constexpr int kWidestHead = 128;
 
 steps::Kernel make_kernel(const steps::ElementwiseJob& job);
 steps::Kernel make_kernel(const steps::GatherJob& job);
+steps::Kernel make_kernel(const steps::BlendJob& job);
 steps::Kernel make_kernel(const steps::ScatterJob& job, bool in_order);
 steps::Kernel make_kernel(const steps::ScanJob& job);
 steps::Kernel make_kernel(const steps::ReduceJob& job);
@@ -87,12 +101,23 @@ steps::Kernel make_kernel(const Gpu& gpu, const steps::AttentionJob& job);
 // The same with the operands of a CacheJob, from which it reads the number and the addresses of the keys.
 steps::Kernel make_cached_kernel(const steps::AttentionJob& job);
 
+// The scratch for one block's share of one query.
+constexpr int floats_in_part(int head_size) { return head_size + 4; }
+
 // How many blocks may share the keys of one query. If more than one, the job needs scratch.
 int cache_splits(const Gpu& gpu, const steps::CacheJob& job);
 steps::Kernel make_kernel(const Gpu& gpu, const steps::CacheJob& job, bool has_sinks);
 
-// Empty if there are so many rows that a MatrixJob is quicker, even after unpacking the weights.
-steps::Kernel make_kernel(const FewRowsJob& job);
+// The same for one new token in half precision. Any other job has no such splits.
+// If `starts_early`, the kernel before writes nothing but the new rows.
+int next_token_splits(const Gpu& gpu, const steps::CacheJob& job);
+steps::Kernel make_next_token_kernel(const Gpu& gpu, const steps::CacheJob& job, bool starts_early);
+
+// Only the tile kernel knows norms and gates.
+bool has_tiles(const FewRowsJob& job);
+steps::Kernel make_tile_kernel(const Gpu& gpu, const FewRowsJob& job);
+bool suits_warps(const FewRowsJob& job);
+steps::Kernel make_warp_kernel(const FewRowsJob& job);
 
 // The result is the weights, as [columns, whole blocks].
 steps::Kernel make_unpacking_kernel(const FewRowsJob& job);
@@ -101,6 +126,16 @@ void activate_in_place(Queue& queue, void* data, int64_t count, Type type, Activ
 
 // Within the device, or to or from pinned memory, where a kernel starts sooner than a copy engine.
 void copy_bytes(Queue& queue, void* to, const void* from, size_t size);
+
+// One block's work. The list is in pinned memory, so one recording serves for any addresses.
+struct Transfer {
+  static constexpr size_t kMostBytes = 8192;
+
+  void* to;
+  const void* from;
+  size_t size;
+};
+void copy_listed(Queue& queue, const Transfer* list, size_t count);
 
 // False if the library holds no code for the current device.
 bool has_kernels();

@@ -39,7 +39,28 @@ std::optional<GatherJob> in_vectors(GatherJob job) {
   return fits ? std::optional(job) : std::nullopt;
 }
 
-bool are_aligned(const void* a, const void* b) {
+template <class T>
+__global__ void blend(const __grid_constant__ BlendJob job, const __grid_constant__ Operands operands) {
+  const int vectors = ceil_div(job.width, 4);
+  await_inputs();
+  for (int64_t item = first_item(); item < job.results * vectors; item += item_stride()) {
+    const int64_t result = quotient(item, vectors);
+    const int column = (item - result * vectors) * 4;
+    Pack<float, 4> sums{};
+#pragma unroll 4
+    for (int tap = 0; tap < job.taps; ++tap) {
+      const int64_t index = operands.get<int>(2)[tap * job.results + result];
+      const float weight = operands.get<float>(3)[tap * job.results + result];
+      if (index < 0) continue;
+      const auto x = converted<float>(load<4>(operands.get<T>(1) + index * job.width + column, job.width - column));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums.at[i] += weight * x.at[i];
+    }
+    store(operands.get<float>(0) + result * job.width + column, sums, job.width - column);
+  }
+}
+
+ORTMLX_ANYWHERE bool are_aligned(const void* a, const void* b) {
   return (reinterpret_cast<uintptr_t>(a) | reinterpret_cast<uintptr_t>(b)) % kVectorBytes == 0;
 }
 
@@ -53,6 +74,16 @@ template <class T>
 void copy_as(Queue& queue, void* to, const void* from, size_t size) {
   const auto count = static_cast<int64_t>(size / sizeof(T));
   queue.launch(copy<T>, Grid::covering(count, kThreads), static_cast<T*>(to), static_cast<const T*>(from), count);
+}
+
+__global__ void transfer(const Transfer* list) {
+  const auto [to, from, size] = list[blockIdx.x];
+  await_inputs();
+  const size_t vectors = are_aligned(to, from) ? size / kVectorBytes : 0;
+  if (threadIdx.x < vectors) static_cast<uint4*>(to)[threadIdx.x] = static_cast<const uint4*>(from)[threadIdx.x];
+  for (size_t i = vectors * kVectorBytes + threadIdx.x; i < size; i += blockDim.x) {
+    static_cast<uint8_t*>(to)[i] = static_cast<const uint8_t*>(from)[i];
+  }
 }
 
 }  // namespace
@@ -70,6 +101,11 @@ Kernel make_kernel(const GatherJob& job) {
   };
 }
 
+Kernel make_kernel(const BlendJob& job) {
+  const Grid grid = Grid::covering(job.results * ceil_div(job.width, 4), kThreads);
+  return with_float_type(job.type, [&]<class T>(T) { return bind_job(blend<T>, grid, job); });
+}
+
 void copy_bytes(Queue& queue, void* to, const void* from, size_t size) {
   const size_t wide = are_aligned(to, from) ? size / kVectorBytes * kVectorBytes : 0;
   if (wide > 0) copy_as<uint4>(queue, to, from, wide);
@@ -77,6 +113,10 @@ void copy_bytes(Queue& queue, void* to, const void* from, size_t size) {
     copy_as<uint8_t>(queue, static_cast<std::byte*>(to) + wide, static_cast<const std::byte*>(from) + wide,
                      size - wide);
   }
+}
+
+void copy_listed(Queue& queue, const Transfer* list, size_t count) {
+  if (count > 0) queue.launch(transfer, {static_cast<int64_t>(count), Transfer::kMostBytes / kVectorBytes}, list);
 }
 
 bool has_kernels() {

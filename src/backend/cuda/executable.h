@@ -2,7 +2,8 @@
 #pragma once
 
 #include <atomic>
-#include <unordered_map>
+#include <map>
+#include <mutex>
 
 #include "backend/context_pool.h"
 #include "backend/cuda/context.h"

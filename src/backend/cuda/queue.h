@@ -41,7 +41,8 @@ class Queue {
   // A graph of what `enqueue` puts in the queue that it is given.
   GraphInstance record(const std::function<void(Queue&)>& enqueue) const;
 
-  // The kernel may start early, so it must call await_inputs() before it touches anything but weights.
+  // The kernel may start while the one before runs, but after all earlier ones have finished. Until it calls
+  // await_inputs(), it may only read, and only what the one before does not write.
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const Grid& grid, const std::type_identity_t<Parameters>&... arguments) {
     const void* addresses[] = {&arguments...};

@@ -8,14 +8,14 @@ namespace ortmlx::cuda {
 
 // Heads are padded with zeros to kHead. Either the warps take different queries, or they take the same queries and
 // `kKeyWarps` different shares of the keys.
-template <class T, int kHead, int kKeyWarps>
+template <class T, int kHead, int kKeyWarps, int kKeysOfWarp = kKeyWarps == 1 ? 64 : 32>
 class AttentionTiles {
  public:
   static constexpr int kWarps = 4;
   static constexpr int kThreads = kWarps * kWarp;
   static constexpr int kWarpQueries = 16;
   static constexpr int kQueries = kWarpQueries * kWarps / kKeyWarps;
-  static constexpr int kWarpKeys = kKeyWarps == 1 ? 64 : 32;
+  static constexpr int kWarpKeys = kKeysOfWarp;
   static constexpr int kStageKeys = kWarpKeys * kKeyWarps;
   static constexpr int kStride = kHead + 8;
 

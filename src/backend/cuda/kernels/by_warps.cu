@@ -12,10 +12,10 @@ constexpr int kThreads = kWarps * kWarp;
 // The eight weights of a column from `k` on.
 template <class T>
 ORTMLX_DEVICE Pack<float, 8> weights(const Job& job, const Operands& operands, int64_t column, int k) {
-  const uint8_t* from = operands.get<uint8_t>(Job::kRight) + column * job.row_bytes() + k / 8 * job.bits;
+  const uint8_t* from = operands.get<uint8_t>(Job::kRight) + job.code_at(column, k);
   const uint64_t codes = job.bits == 4 ? read_pack<uint32_t>(from)
                                        : (job.bits == 8 ? read_pack<uint64_t>(from) : read_pack<uint16_t>(from));
-  const int64_t at = column * job.blocks + (k >> job.block_shift);
+  const int64_t at = job.block_at(column, k);
   const auto scale = static_cast<float>(operands.get<T>(Job::kRight + Job::kScales)[at]);
   const T* zeros = operands.get<T>(Job::kRight + Job::kZeros);
   const float zero = zeros == nullptr ? static_cast<float>(1 << (job.bits - 1)) : static_cast<float>(zeros[at]);
@@ -49,13 +49,17 @@ ORTMLX_DEVICE void multiply(const Job& job, const Operands& operands, Share shar
   const float sum = warp_sum(share(operands.get<T>(Job::kLeft) + row * job.left_stride, column));
   if (threadIdx.x % kWarp != 0) return;
   operands.get<T>(Job::kResult)[int64_t{row} * job.columns + column] =
-      finished<T>(job, sum, addend_of<T>(job, operands, row, column));
+      Addends<T>::read(job, operands, row, column).finished(job, sum);
 }
 
 template <class T>
 __global__ void multiply_codes(const __grid_constant__ Job job, const __grid_constant__ Operands operands) {
-  await_inputs();
   multiply<T>(job, operands, [&](const T* left, int64_t column) {
+    if (const int k = threadIdx.x % kWarp * 128; k < job.depth) {
+      prefetch(operands.get<uint8_t>(Job::kRight) + job.code_at(column, k));
+      prefetch_block<T>(job, operands, Job::kRight, column, k);
+    }
+    await_inputs();
     float sum = 0;
 #pragma unroll 4
     for (int k = threadIdx.x % kWarp * 8; k < job.depth; k += 8 * kWarp) {

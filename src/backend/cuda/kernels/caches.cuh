@@ -7,20 +7,26 @@ namespace ortmlx::cuda {
 
 // Copies everything but the new rows from the past to the present, on the whole grid.
 template <class T>
-ORTMLX_DEVICE void carry_over(const CacheJob& job, const Cache& cache, const int* last_rows) {
+ORTMLX_DEVICE void carry_over(const CacheJob& job, Cache cache, const int* last_rows) {
   if (cache.past == cache.present) return;
-  const int vectors = ceil_div(job.size, kVector<T>);
-  const int64_t items = int64_t{job.batch} * job.cache_heads * cache.present_capacity * vectors;
-  for (int64_t item = first_item(); item < items; item += item_stride()) {
-    const int64_t line = quotient(item, vectors);
-    const int64_t head = quotient(line, cache.present_capacity);
-    const int row = line - head * cache.present_capacity;
-    const int column = (item - line * vectors) * kVector<T>;
-    const int kept = rows_before(last_rows[quotient(head, job.cache_heads)], job.added);
-    if (row >= kept && row < kept + job.added) continue;
-    const T* from = reinterpret_cast<const T*>(cache.past) + (head * cache.past_capacity + row) * job.size + column;
-    store(reinterpret_cast<T*>(cache.present) + line * job.size + column,
-          load<kVector<T>>(from, row < kept ? job.size - column : 0), job.size - column);
+  constexpr int kAtOnce = 4;
+  const int vectors = job.size / kVector<T>;
+  const int64_t per_head = ceil_div<int64_t>(int64_t{cache.present_capacity} * vectors, kAtOnce);
+  for (int64_t item = first_item(); item < int64_t{job.batch} * job.cache_heads * per_head; item += item_stride()) {
+    const int64_t head = quotient(item, per_head);
+    const int64_t first = item - head * per_head;
+    const int64_t kept = int64_t{rows_before(last_rows[quotient(head, job.cache_heads)], job.added)} * vectors;
+    const uint4* from = reinterpret_cast<const uint4*>(cache.past) + head * cache.past_capacity * vectors;
+    uint4* to = reinterpret_cast<uint4*>(cache.present) + head * cache.present_capacity * vectors;
+    uint4 held[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) held[i] = first + i * per_head < kept ? from[first + i * per_head] : uint4{};
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int64_t at = first + i * per_head;
+      const bool is_new = at >= kept && at < kept + int64_t{job.added} * vectors;
+      if (!is_new && at < int64_t{cache.present_capacity} * vectors) to[at] = held[i];
+    }
   }
 }
 

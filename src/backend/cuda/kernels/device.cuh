@@ -19,7 +19,8 @@ constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
 template <class T>
 constexpr int kVector = kVectorBytes / sizeof(T);
 
-// Waits until the kernel before has finished, and lets the one after begin its own preparations.
+// Waits until the kernel before has finished, and lets the one after begin its own preparations. In this order, so
+// that at most two kernels overlap.
 ORTMLX_DEVICE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -26,17 +26,21 @@ struct Nibbles {
   Words words;
   half scale, zero;
 
-  static ORTMLX_DEVICE Nibbles read(const Job& job, const Operands& operands, int right, int64_t column, int k) {
-    const int64_t at = column * job.blocks + (k >> job.block_shift);
+  // Returns what reads the share `offset` after the one at `k`, for offsets that stay within a round.
+  static ORTMLX_DEVICE auto reader(const Job& job, const Operands& operands, int right, int64_t column, int k) {
+    const uint8_t* codes = operands.get<uint8_t>(right) + job.code_at(column, k);
+    const half* scales = operands.get<half>(right + Job::kScales);
     const half* zeros = operands.get<half>(right + Job::kZeros);
-    return {read_pack<Words>(operands.get<uint8_t>(right) + column * job.row_bytes() + k / 2),
-            operands.get<half>(right + Job::kScales)[at], zeros == nullptr ? half{8} : zeros[at]};
+    return [=, first = job.block_at(column, k), shift = job.block_shift](int offset) {
+      const int64_t at = first + (offset >> shift);
+      return Nibbles{read_pack<Words>(codes + offset / 2), scales[at], zeros == nullptr ? half{8.0F} : zeros[at]};
+    };
   }
 
   static ORTMLX_DEVICE void fetch(const Job& job, const Operands& operands, int right, int64_t column, int k,
                                   int count) {
-    prefetch_range(operands.get<uint8_t>(right) + column * job.row_bytes() + k / 2, count / 2);
-    prefetch(operands.get<half>(right + Job::kScales) + column * job.blocks + (k >> job.block_shift));
+    prefetch_range(operands.get<uint8_t>(right) + job.code_at(column, k), count / 2);
+    for (const int end : {k, k + count - 1}) prefetch_block<half>(job, operands, right, column, end);
   }
 
   // Codes i and i + 4 of a word. Set into the mantissa of 1024, a code reads as 1024 more than itself, or than 16
@@ -70,13 +74,17 @@ struct Halves {
 
   Words words;
 
-  static ORTMLX_DEVICE Halves read(const Job& job, const Operands& operands, int right, int64_t column, int k) {
-    return {read_pack<Words>(operands.get<T>(right) + column * job.right_strides[right == Job::kRight ? 0 : 1] + k)};
+  static ORTMLX_DEVICE const T* address(const Job& job, const Operands& operands, int right, int64_t column, int k) {
+    return operands.get<T>(right) + column * job.right_strides[right == Job::kRight ? 0 : 1] + k;
+  }
+  static ORTMLX_DEVICE auto reader(const Job& job, const Operands& operands, int right, int64_t column, int k) {
+    return [first = address(job, operands, right, column, k)](int offset) {
+      return Halves{read_pack<Words>(first + offset)};
+    };
   }
   static ORTMLX_DEVICE void fetch(const Job& job, const Operands& operands, int right, int64_t column, int k,
                                   int count) {
-    prefetch_range(operands.get<T>(right) + column * job.right_strides[right == Job::kRight ? 0 : 1] + k,
-                   count * sizeof(T));
+    prefetch_range(address(job, operands, right, column, k), count * sizeof(T));
   }
   ORTMLX_DEVICE uint32_t pair(int, int i) const { return words.at[i]; }
   static ORTMLX_DEVICE uint32_t matching(const Words& x, int i) { return x.at[i]; }
@@ -86,7 +94,7 @@ struct Plan {
   Job job;
   int groups;  // Of rows. Each block keeps to one.
   int tiles;
-  bool holds_left;  // In shared memory.
+  int teams;  // The blocks of one group.
 };
 
 // Shared memory holds two sets of each warp's sums, the rows, and the norm's scale.
@@ -99,7 +107,7 @@ int64_t shared_bytes_to_hold(const Job& job) {
   return int64_t{std::min(job.rows, kRows) + (job.is_normed ? 1 : 0)} * held_stride(job) * sizeof(half);
 }
 
-template <class Share>
+template <class Share, bool kHoldsLeft>
 class Block {
   using T = typename Share::Element;
   static constexpr int kWarpDepth = 4 * Share::kDepth;
@@ -108,28 +116,36 @@ class Block {
   static constexpr int kFetchedRounds = 2;  // On their way to L2, beyond the one in registers.
 
  public:
-  ORTMLX_DEVICE Block(const Plan& plan, const Operands& operands) : plan_(plan), job_(plan.job), operands_(operands) {}
+  ORTMLX_DEVICE Block(const Plan& plan, const Operands& operands)
+      : plan_(plan), job_(plan.job), operands_(operands), first_row_(blockIdx.x % plan.groups * kRows) {}
 
   ORTMLX_DEVICE void run() {
     if (!job_.right_is_constant) await_inputs();
     Round now{static_cast<int>(blockIdx.x) / plan_.groups, 0};
-#pragma unroll
-    for (int step = 0; step < Share::kAhead; ++step) read(step, now);
+    read(now);
     Round fetched = after(now);
     for (int i = 0; i < kFetchedRounds; ++i, fetched = after(fetched)) fetch(fetched);
     if (job_.is_normed) hold(rows(), operands_.get<T>(Job::kNormScale));
     if (job_.right_is_constant) await_inputs();
 
-    const T* left = left_row();
+    // Read a tile ahead, and not touched until they are needed.
+    const auto addends_for = [&](int tile) {
+      return is_writer(tile) ? Addends<T>::read(job_, operands_, own_row(), own_column(tile)) : Addends<T>{};
+    };
+    Addends<T> addends = addends_for(now.tile);
+    if constexpr (kHoldsLeft) hold_left();
+    const int fed = min(line(), rows() - 1);
+    const T* left = kHoldsLeft ? held(fed) : given_row(fed);
     for (int turn = 0; now.tile < plan_.tiles; ++turn) {
       const int tile = now.tile;
-      const float addend = is_writer(tile) ? addend_of<T>(job_, operands_, own_row(), own_column(tile)) : 0;
       float sums[4] = {};
       for (; now.tile == tile; now = after(now), fetched = after(fetched)) {
-        fetch(fetched);
         multiply(sums, left, now);
+        read(after(now));
+        fetch(fetched);
       }
-      finish_tile(tile, sums, addend, shared_memory<float>() + turn % 2 * kSums);
+      finish_tile(tile, sums, addends, shared_memory<float>() + turn % 2 * kSums);
+      addends = addends_for(now.tile);
     }
   }
 
@@ -144,7 +160,7 @@ class Block {
 
   ORTMLX_DEVICE Round after(Round round) const {
     return round.start < job_.depth - kRoundDepth ? Round{round.tile, round.start + kRoundDepth}
-                                                  : Round{round.tile + static_cast<int>(gridDim.x) / plan_.groups, 0};
+                                                  : Round{round.tile + plan_.teams, 0};
   }
 
   // The two halves of a gated tile are the same columns of the two factors.
@@ -154,21 +170,23 @@ class Block {
     return min(tile * width() + line + (job_.is_gated ? 0 : 8 * upper), job_.columns - 1);
   }
 
-  ORTMLX_DEVICE int first_row() const { return blockIdx.x % plan_.groups * kRows; }
-  ORTMLX_DEVICE int rows() const { return min(job_.rows - first_row(), int{kRows}); }
-  ORTMLX_DEVICE int own_row() const { return first_row() + threadIdx.x / kColumns; }
+  ORTMLX_DEVICE int rows() const { return min(job_.rows - first_row_, int{kRows}); }
+  ORTMLX_DEVICE int own_row() const { return first_row_ + threadIdx.x / kColumns; }
   ORTMLX_DEVICE int own_column(int tile) const { return tile * width() + threadIdx.x % kColumns; }
   ORTMLX_DEVICE bool is_writer(int tile) const {
     return threadIdx.x < rows() * kColumns && threadIdx.x % kColumns < width() && own_column(tile) < job_.columns;
   }
 
-  ORTMLX_DEVICE void read(int step, Round round) {
-    const int k = round.start + step * kStride + own_depth();
+  ORTMLX_DEVICE void read(Round round) {
+    if (round.tile >= plan_.tiles) return;
+    const int k = round.start + own_depth();
 #pragma unroll
     for (int upper = 0; upper < 2; ++upper) {
-      ahead_[step][upper] = round.tile < plan_.tiles && k < job_.depth
-                                ? Share::read(job_, operands_, factor(upper), column(round.tile, upper, line()), k)
-                                : Share{};
+      const auto reader = Share::reader(job_, operands_, factor(upper), column(round.tile, upper, line()), k);
+#pragma unroll
+      for (int step = 0; step < Share::kAhead; ++step) {
+        ahead_[step][upper] = step * kStride < job_.depth - k ? reader(step * kStride) : Share{};
+      }
     }
   }
 
@@ -193,17 +211,16 @@ class Block {
     for_own_vectors([&](int k) { copy_async(shared_address(held(index) + k), from + k, kVectorBytes); });
   }
 
-  // The row that this thread feeds to the tensor cores.
-  ORTMLX_DEVICE const T* left_row() const {
-    const T* first = operands_.get<T>(Job::kLeft) + first_row() * job_.left_stride;
-    const int own = min(line(), rows() - 1);
-    if (!plan_.holds_left) return first + own * job_.left_stride;
-    for (int row = 0; row < rows(); ++row) hold(row, first + row * job_.left_stride);
+  ORTMLX_DEVICE const T* given_row(int row) const {
+    return operands_.get<T>(Job::kLeft) + (first_row_ + row) * job_.left_stride;
+  }
+
+  ORTMLX_DEVICE void hold_left() const {
+    for (int row = 0; row < rows(); ++row) hold(row, given_row(row));
     close_copy_group();
     await_copy_groups<0>();
     if (job_.is_normed) normalise();
     __syncthreads();
-    return held(own);
   }
 
   ORTMLX_DEVICE void normalise() const {
@@ -221,7 +238,7 @@ class Block {
     for (int row = 0; row < rows(); ++row) {
       float sum = 0;
       for (const float part : read_pack<Pack<float, kWarps>>(squares + row * kWarps).at) sum += part;
-      const float gain = rsqrtf(sum / static_cast<float>(job_.depth) + job_.epsilon);
+      const float gain = rsqrtf(__fdividef(sum, static_cast<float>(job_.depth)) + job_.epsilon);
       for_own_vectors([&](int k) {
         auto x = vector(row, k);
         const auto scale = vector(rows(), k);
@@ -237,10 +254,11 @@ class Block {
 #pragma unroll
     for (int step = 0; step < Share::kAhead; ++step) {
       const int k = round.start + step * kStride + own_depth();
+      const bool is_in_depth = k - threadIdx.x % 4 * Share::kDepth < job_.depth;  // For the whole warp.
       const Share& lower = ahead_[step][0];
       const Share& upper = ahead_[step][1];
 #pragma unroll
-      for (int eight = 0; eight < Share::kDepth / 8; ++eight) {
+      for (int eight = 0; eight < Share::kDepth / 8 && (Share::kDepth == 8 || is_in_depth); ++eight) {
         const Words x = k < job_.depth ? read_pack<Words>(left + k + 8 * eight) : Words{};
 #pragma unroll
         for (int j = 0; j < 4; j += 2) {
@@ -249,11 +267,10 @@ class Block {
           warp_multiply<T>(sums, right, Share::matching(x, j), Share::matching(x, j + 1));
         }
       }
-      read(step, after(round));
     }
   }
 
-  ORTMLX_DEVICE void finish_tile(int tile, const float* sums, float addend, float* parts) const {
+  ORTMLX_DEVICE void finish_tile(int tile, const float* sums, Addends<T> addends, float* parts) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       parts[(threadIdx.x / kWarp * kRows + threadIdx.x % 4 * 2 + i % 2) * kColumns + line() + i / 2 * 8] = sums[i];
@@ -266,7 +283,7 @@ class Block {
       for (int warp = 0; warp < kWarps; ++warp) sum += parts[warp * kRows * kColumns + threadIdx.x + offset];
       return sum;
     };
-    T y = finished<T>(job_, total(0), addend);
+    T y = addends.finished(job_, total(0));
     if (job_.is_gated)
       y = static_cast<T>(static_cast<float>(y) * static_cast<float>(static_cast<T>(total(kColumns / 2))));
     operands_.get<T>(Job::kResult)[int64_t{own_row()} * job_.columns + own_column(tile)] = y;
@@ -275,14 +292,15 @@ class Block {
   const Plan& plan_;
   const Job& job_;
   const Operands& operands_;
+  int first_row_;
   Share ahead_[Share::kAhead][2];
 };
 
-// Half of a multiprocessor is left to the next kernel, whose blocks meanwhile fetch their first weights.
-template <class Share>
+// Two blocks take half of a multiprocessor's registers, so the next kernel's can fetch their first weights meanwhile.
+template <class Share, bool kHoldsLeft>
 __global__ __launch_bounds__(kThreads, 4) void multiply_in_tiles(const __grid_constant__ Plan plan,
                                                                  const __grid_constant__ Operands operands) {
-  Block<Share>(plan, operands).run();
+  Block<Share, kHoldsLeft>(plan, operands).run();
 }
 
 }  // namespace
@@ -295,14 +313,17 @@ bool has_tiles(const Job& job) {
 }
 
 Kernel make_tile_kernel(const Gpu& gpu, const Job& job) {
-  const Plan plan{job, ceil_div(job.rows, kRows), ceil_div(job.columns, job.is_gated ? kColumns / 2 : kColumns),
-                  job.is_normed || shared_bytes_to_hold(job) <= kMostHeldBytes / 2};
+  Plan plan{job, ceil_div(job.rows, kRows), ceil_div(job.columns, job.is_gated ? kColumns / 2 : kColumns), 0};
+  const bool holds_left = job.is_normed || shared_bytes_to_hold(job) <= kMostHeldBytes / 2;
   const int turns = ceil_div(plan.tiles, std::max(2 * gpu.multiprocessors / plan.groups, 1));
-  const Grid grid{int64_t{ceil_div(plan.tiles, turns)} * plan.groups, kThreads,
-                  static_cast<int>(2 * kSums * sizeof(float) + (plan.holds_left ? shared_bytes_to_hold(job) : 0))};
-  if (job.bits == 4) return bind_job(multiply_in_tiles<Nibbles>, grid, plan);
-  return bind_job(job.type == Type::f16 ? multiply_in_tiles<Halves<half>> : multiply_in_tiles<Halves<bfloat16>>, grid,
-                  plan);
+  plan.teams = ceil_div(plan.tiles, turns);
+  const Grid grid{int64_t{plan.teams} * plan.groups, kThreads,
+                  static_cast<int>(2 * kSums * sizeof(float) + (holds_left ? shared_bytes_to_hold(job) : 0))};
+  const auto bound = [&]<class Share>(Share) {
+    return bind_job(holds_left ? multiply_in_tiles<Share, true> : multiply_in_tiles<Share, false>, grid, plan);
+  };
+  if (job.is_quantized()) return bound(Nibbles{});
+  return job.type == Type::f16 ? bound(Halves<half>{}) : bound(Halves<bfloat16>{});
 }
 
 }  // namespace ortmlx::cuda

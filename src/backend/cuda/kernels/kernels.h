@@ -80,7 +80,12 @@ struct FewRowsJob {
   bool right_is_constant;    // And the norm's scale.
 
   bool is_quantized() const { return bits > 0; }
-  ORTMLX_ANYWHERE int64_t row_bytes() const { return (int64_t{blocks} << block_shift) / 8 * bits; }
+
+  // Where weight `k` of a column has its code, in bytes, and its scale. For the first, `k` is a multiple of 8.
+  ORTMLX_ANYWHERE int64_t code_at(int64_t column, int k) const {
+    return (((column * blocks << block_shift) + k) >> 3) * bits;
+  }
+  ORTMLX_ANYWHERE int64_t block_at(int64_t column, int k) const { return column * blocks + (k >> block_shift); }
 };
 
 constexpr int kWidestHead = 128;
@@ -109,7 +114,7 @@ int cache_splits(const Gpu& gpu, const steps::CacheJob& job);
 steps::Kernel make_kernel(const Gpu& gpu, const steps::CacheJob& job, bool has_sinks);
 
 // The same for one new token in half precision. Any other job has no such splits.
-// If `starts_early`, the kernel before writes nothing but the new rows.
+// If `starts_early`, the kernel before writes neither the last rows nor the angles.
 int next_token_splits(const Gpu& gpu, const steps::CacheJob& job);
 steps::Kernel make_next_token_kernel(const Gpu& gpu, const steps::CacheJob& job, bool starts_early);
 

@@ -16,7 +16,7 @@ struct Plan {
 
 template <class T, int kHead>
 class Block {
-  using Tiles = AttentionTiles<T, kHead, 4>;
+  using Tiles = AttentionTiles<T, kHead, 4, 2048 / kHead>;
   static constexpr int kStageKeys = Tiles::kStageKeys;
 
   enum SpareRow { kNewKey = Tiles::kRows, kNewValue, kCosines, kSines, kRows };
@@ -189,7 +189,7 @@ auto with_block(const Job& job, Use use) {
 int next_token_splits(const Gpu& gpu, const Job& job) {
   if (!is_half(job.type) || job.queries != 1 || job.added != 1 || job.size > kWidestHead) return 0;
   return with_block(job, [&]<class B>(std::type_identity<B>) {
-    if (job.group() > B::kMostHeads || B::kSharedBytes > gpu.shared_bytes) return 0;
+    if (job.group() > B::kMostHeads) return 0;
     const int blocks = std::min(gpu.multiprocessors, Queue::kCounters);
     return static_cast<int>(std::clamp<int64_t>(blocks / (int64_t{job.batch} * job.cache_heads), 1, 32));
   });

@@ -32,6 +32,7 @@ struct HostTensor {
     return tensor;
   }
 
+  bool is_borrowed() const { return bytes.use_count() == 0; }
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t count() const { return element_count(shape); }
   size_t size() const { return count() * size_of(type); }

@@ -92,4 +92,12 @@ Axes axis_range(int first, int last) {
   return axes;
 }
 
+array slice_axis(const array& x, int axis, int start, int stop) {
+  Shape first(x.ndim(), 0);
+  Shape last = x.shape();
+  first[axis] = start;
+  last[axis] = stop;
+  return mx::slice(x, first, last);
+}
+
 }  // namespace ortmlx

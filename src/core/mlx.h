@@ -42,6 +42,12 @@ Axes axis_range(int first, int last);
 // One axis as several, of which one may be -1. MLX's unflatten would divide by zero if another is empty.
 array split_axis(const array& x, int axis, Shape sizes);
 
+// The elements [start, stop) of one axis.
+array slice_axis(const array& x, int axis, int start, int stop);
+
+// One position of an axis, without that axis.
+inline array pick(const array& x, int axis, int at) { return mx::squeeze(slice_axis(x, axis, at, at + 1), axis); }
+
 // Half-precision values as float32, and all others unchanged.
 inline array widened(const array& a) { return is_half(type_of(a)) ? mx::astype(a, mx::float32) : a; }
 

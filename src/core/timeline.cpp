@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -27,7 +28,8 @@ double microseconds(Timeline::Clock::duration duration) {
 
 }  // namespace
 
-Timeline& Timeline::open(const std::string& path) {
+Timeline& Timeline::open(const std::string& given) {
+  const std::string path = std::filesystem::absolute(given).lexically_normal();
   static std::mutex mutex;
   static auto& timelines = *std::make_unique<std::map<std::string, Timeline>>().release();
   const std::lock_guard lock(mutex);

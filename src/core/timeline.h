@@ -17,7 +17,7 @@ class Timeline {
   using Details = std::map<std::string, std::variant<int64_t, std::string, std::vector<std::string>>>;
 
   // All sessions of a process that name one path share its timeline. The first one empties the file.
-  static Timeline& open(const std::string& path);
+  static Timeline& open(const std::string& given);
 
   // An event that ends now.
   void add(std::string_view category, std::string_view name, const Details& details = {},

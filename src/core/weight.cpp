@@ -45,6 +45,14 @@ std::vector<int64_t> Weight::integers() { return elements<int64_t>(*this); }
 
 std::vector<double> Weight::numbers() { return elements<double>(*this); }
 
+WeightPtr Weight::part(const std::string& key, const std::function<WeightPtr()>& make) {
+  if (WeightPtr known = parts_[key].lock()) return known;
+  std::erase_if(parts_, [](const auto& entry) { return entry.second.expired(); });
+  WeightPtr made = make();
+  parts_.emplace(key, made);
+  return made;
+}
+
 void Weight::release(std::function<void(std::byte*)> restore) {
   if (size() < kSmallestReleased || restore_) return;
   restore_ = std::move(restore);

@@ -41,6 +41,9 @@ class Weight {
     return std::static_pointer_cast<typename Pointer::element_type>(forms_.at(key));
   }
 
+  // The same for a form of some of the elements, which lasts only while someone else holds it.
+  std::shared_ptr<Weight> part(const std::string& key, const std::function<std::shared_ptr<Weight>()>& make);
+
  private:
   Type type_;
   Shape shape_;
@@ -49,6 +52,7 @@ class Weight {
   std::weak_ptr<std::byte> lent_;
   std::function<void(std::byte*)> restore_;
   std::unordered_map<std::string, std::shared_ptr<void>> forms_;
+  std::unordered_map<std::string, std::weak_ptr<Weight>> parts_;
 };
 
 using WeightPtr = std::shared_ptr<Weight>;

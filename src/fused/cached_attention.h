@@ -1,7 +1,7 @@
 // Attention over caches that are passed by reference, which it also brings up to date.
 #pragma once
 
-#include "fused/pointwise.h"
+#include "fused/check.h"
 
 namespace ortmlx::fused {
 

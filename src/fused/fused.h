@@ -1,4 +1,5 @@
 // Operations that MLX lacks. Each is a struct of parameters with a name and a definition in plain MLX.
+// CachedAttention, which only the tuned back ends run, is not one of these.
 #pragma once
 
 #include "core/mlx.h"

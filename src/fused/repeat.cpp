@@ -8,14 +8,6 @@ namespace {
 
 using Values = NodeMap<array>;
 
-array slice_at(const array& x, int position) {
-  Shape first(x.ndim(), 0);
-  Shape stop = x.shape();
-  first[0] = position;
-  stop[0] = position + 1;
-  return mx::squeeze(mx::slice(x, first, stop), 0);
-}
-
 // Cuts the body loose from the graph around it. Constants stay, so that kernels can prepare them as weights.
 Tape outline(Arrays formals, Arrays results, Arrays& captured) {
   NodeSet inner;
@@ -71,7 +63,7 @@ Arrays unrolled(const Repeat& loop, const Arrays& inputs) {
   Arrays arguments = inputs;
   std::vector<Arrays> slices(loop.body.outputs().size() - loop.states);
   for (int trip = 0; trip < loop.trips; ++trip) {
-    for (size_t i = loop.states; i < loop.states + loop.scanned; ++i) arguments[i] = slice_at(inputs[i], trip);
+    for (size_t i = loop.states; i < loop.states + loop.scanned; ++i) arguments[i] = pick(inputs[i], 0, trip);
     const Arrays results = substitute(loop.body, arguments);
     std::copy_n(results.begin(), loop.states, arguments.begin());
     for (size_t i = 0; i < slices.size(); ++i) slices[i].push_back(results[loop.states + i]);

@@ -44,6 +44,14 @@ struct Node {
   // How messages name this node.
   std::string label() const { return text(op, " node '", name, "'"); }
 
+  // Its inputs, implicit ones included.
+  std::vector<ValueId> values_read() const {
+    std::vector<ValueId> values = inputs;
+    std::erase(values, kAbsent);
+    values.insert(values.end(), implicit_inputs.begin(), implicit_inputs.end());
+    return values;
+  }
+
   bool has_input(size_t index) const { return index < inputs.size() && inputs[index] != kAbsent; }
   bool has_output(size_t index) const { return index < outputs.size() && outputs[index] != kAbsent; }
 

@@ -15,13 +15,11 @@ Groups group(const Graph& graph, const std::vector<bool>& claimed) {
   int last_stage = 0;
   for (int index = 0; index < count; ++index) {
     const Node& node = graph.nodes[index];
-    for (const auto* list : {&node.inputs, &node.implicit_inputs}) {
-      for (const ValueId input : *list) {
-        const int source = input == kAbsent ? -1 : producer[input];
-        if (source < 0) continue;
-        readers[source].push_back(index);
-        stage[index] = std::max(stage[index], stage[source] + (claimed[index] && !claimed[source] ? 1 : 0));
-      }
+    for (const ValueId input : node.values_read()) {
+      const int source = producer[input];
+      if (source < 0) continue;
+      readers[source].push_back(index);
+      stage[index] = std::max(stage[index], stage[source] + (claimed[index] && !claimed[source] ? 1 : 0));
     }
     for (const ValueId output : node.outputs) {
       if (output != kAbsent) producer[output] = index;

@@ -1,6 +1,7 @@
 // Activation functions and the softmax family.
 #include "fused/pointwise.h"
 #include "fused/statistics.h"
+#include "ops/arithmetic.h"
 #include "ops/registry.h"
 
 namespace ortmlx::ops {
@@ -10,7 +11,7 @@ namespace {
 template <class Formula>
 Lowering pointwise(Formula formula) {
   return [formula](const Inputs& in) {
-    const array x = is_float(type_of(in[0])) ? widened(in[0]) : mx::astype(in[0], mx::float64);
+    const array x = as_floats(in[0]);
     return mx::astype(formula(x, [&](double value) { return scalar_like(value, x); }), in[0].dtype());
   };
 }
@@ -18,8 +19,6 @@ Lowering pointwise(Formula formula) {
 Lowering fixed(Activation kind) {
   return [kind](const Inputs& in) { return fused::activate(in[0], kind); };
 }
-
-array softplus(const array& x) { return mx::maximum(x, scalar_like(0, x)) + mx::log1p(mx::exp(-mx::abs(x))); }
 
 Lowering exponential_unit(double gamma, double alpha, double slope) {
   return pointwise(
@@ -62,8 +61,7 @@ void declare_rectifiers(Registry& op) {
   });
   op("LeakyRelu").build([](const Node& node) {
     return pointwise([alpha = node.number("alpha", 0.01F)](const array& x, auto c) {
-      return alpha > 0 && alpha < 1 && is_float(type_of(x)) ? mx::maximum(x, x * c(alpha))
-                                                            : mx::where(x < c(0), x * c(alpha), x);
+      return alpha > 0 && alpha < 1 ? mx::maximum(x, x * c(alpha)) : mx::where(x < c(0), x * c(alpha), x);
     });
   });
   op("ThresholdedRelu").build([](const Node& node) {

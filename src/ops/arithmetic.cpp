@@ -1,7 +1,7 @@
 // Elementwise arithmetic, comparisons, and logic.
 #include "ops/arithmetic.h"
 
-#include "fused/pointwise.h"
+#include "fused/check.h"
 #include "ops/casts.h"
 #include "ops/registry.h"
 
@@ -156,6 +156,17 @@ array truncating_divide(const array& a, const array& b) {
   const array floor = mx::floor_divide(a, divisor);
   const array rounded_down = is_negative(floor) && floor * divisor != a;
   return mx::where(b == scalar_like(-1, b), -a, floor + mx::astype(rounded_down, a.dtype()));
+}
+
+array count_not_above(const array& sorted, const array& points) {
+  const array size = integer(sorted.shape(-1));
+  array count = filled(points.shape(), 0, mx::int64);
+  for (unsigned step = std::bit_floor<unsigned>(sorted.shape(-1)); step > 0; step /= 2) {
+    const array next = count + integer(step);
+    const array last = mx::take_along_axis(sorted, mx::minimum(next, size) - integer(1), -1);
+    count = mx::where(next <= size && (last <= points || mx::isnan(points)), next, count);
+  }
+  return count;
 }
 
 void declare_arithmetic(Registry& op) {

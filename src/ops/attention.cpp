@@ -10,8 +10,6 @@
 namespace ortmlx::ops {
 namespace {
 
-array integer(int64_t value) { return scalar(value, mx::int64); }
-
 Lowering standard_attention(const Node& node) {
   const int64_t mode = node.integer("qk_matmul_output_mode", 0);
   if (mode < 0 || mode > 3) reject("attribute 'qk_matmul_output_mode' is ", mode);
@@ -55,10 +53,8 @@ Lowering rotary_embedding(const Node& node) {
           rotated = node.integer("rotary_embedding_dim", 0)](const Inputs& in) {
     const array x = in[0].ndim() == 3 ? split_heads(in[0], heads) : with_rank(in[0], 4, "X");
     const auto angles = [&](const array& cache) {
-      const array rows = in.has(3) ? mx::take(with_rank(cache, 2, "a cache"),
-                                              fused::checked_indices(in[3], cache.shape(0), in.node()), 0)
-                                   : cache;
-      return slice_axis(with_rank(rows, 3, "the angles"), 2, 0, to_size(rotated == 0 ? x.shape(3) : rotated) / 2);
+      return first_angles(with_rank(in.has(3) ? rows_at(cache, in[3], in) : cache, 3, "the angles"),
+                          to_size(rotated == 0 ? x.shape(3) : rotated) / 2);
     };
     const array y = rotate(x, angles(in[1]), angles(in[2]), interleaved);
     return in[0].ndim() == 3 ? merge_heads(y) : y;
@@ -66,6 +62,11 @@ Lowering rotary_embedding(const Node& node) {
 }
 
 }  // namespace
+
+array first_angles(const array& angles, int pairs) {
+  if (angles.shape(-1) < pairs) reject("there are angles for ", angles.shape(-1), " pairs, not ", pairs);
+  return slice_axis(angles, rank_of(angles) - 1, 0, pairs);
+}
 
 array split_heads(const array& x, int64_t heads) {
   const int width = with_rank(x, 3, "a tensor of several heads").shape(2);

@@ -41,6 +41,9 @@ class Attending {
   Value bias_;
 };
 
+// Cuts the last axis, which must be long enough.
+array first_angles(const array& angles, int pairs);
+
 // Rotates the leading elements of each head by angles whose cosines and sines are [batch, positions, pairs].
 array rotate(const array& heads, const array& cosines, const array& sines, bool interleaved);
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "fused/pointwise.h"
+#include "fused/check.h"
 #include "fused/product.h"
 #include "ops/casts.h"
 #include "ops/registry.h"
@@ -58,14 +58,6 @@ Lowering matmul_nbits(const Node& node) {
     }
     return with_bias(fused::product(in[0], factor), in.optional(5));
   };
-}
-
-// One entry for each block of an axis, as one for each of its `size` positions.
-array for_each_position(const array& x, int axis, int64_t block, int size) {
-  const int length = to_size(std::clamp<int64_t>(block, 1, std::max(size, 1)));
-  if (x.shape(axis) != ceil_div(size, length))
-    reject("there must be a scale for each of ", ceil_div(size, length), " blocks");
-  return slice_axis(mx::repeat(x, length, axis), axis, 0, size);
 }
 
 Lowering gather_block_quantized(const Node& node) {

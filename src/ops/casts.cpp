@@ -36,39 +36,37 @@ double value_of(int code, Type type) {
   return (code & format.sign) != 0 ? -value : value;
 }
 
-array integer(int value) { return scalar(value, mx::int32); }
+array word(int value) { return scalar(value, mx::int32); }
 
 array encode_float(const array& x, const Format& format, bool saturates) {
   const array bits = mx::view(x, mx::int32);
-  const array exponent = mx::clip((bits >> integer(23)) & integer(0xFF), integer(128 - format.bias), integer(200));
+  const array exponent = mx::clip((bits >> word(23)) & word(0xFF), word(128 - format.bias), word(200));
   // The step between neighbouring values is a power of two, so the quotient is exact.
-  const array step = mx::view((exponent - integer(format.mantissa_bits)) << integer(23), mx::float32);
+  const array step = mx::view((exponent - word(format.mantissa_bits)) << word(23), mx::float32);
   const array steps = mx::astype(mx::minimum(mx::round(mx::abs(x) / step), scalar(256, mx::float32)), mx::int32);
-  const array exact = ((exponent - integer(128 - format.bias)) << integer(format.mantissa_bits)) + steps;
+  const array exact = ((exponent - word(128 - format.bias)) << word(format.mantissa_bits)) + steps;
   const int beyond =
       saturates || format.nan < 0 ? format.largest : (format.infinity >= 0 ? format.infinity : format.nan);
-  const array code = mx::where(exact > integer(format.largest), integer(beyond), exact);
-  const array is_signed = format.has_negative_zero() ? bits < integer(0) : bits < integer(0) && code != integer(0);
-  const array sign = mx::where(is_signed, integer(format.sign), integer(0));
-  return mx::where(mx::isnan(x), format.nan < 0 ? integer(format.sign) ^ sign : integer(format.nan) | sign,
-                   code | sign);
+  const array code = mx::where(exact > word(format.largest), word(beyond), exact);
+  const array is_signed = format.has_negative_zero() ? bits < word(0) : bits < word(0) && code != word(0);
+  const array sign = mx::where(is_signed, word(format.sign), word(0));
+  return mx::where(mx::isnan(x), format.nan < 0 ? word(format.sign) ^ sign : word(format.nan) | sign, code | sign);
 }
 
 // To a power of two. Codes 0 and 1 stand for values that are subnormal and barely normal in float32.
 array encode_exponent(const array& x, std::string_view mode, bool saturates) {
-  const array bits = mx::view(x, mx::int32) & integer(INT32_MAX);
+  const array bits = mx::view(x, mx::int32) & word(INT32_MAX);
   const int carry = mode == "up" ? (1 << 23) - 1 : (mode == "nearest" ? 1 << 22 : 0);
-  const array normal = (mx::minimum(bits, integer(0x7F800000)) + integer(carry)) >> integer(23);
+  const array normal = (mx::minimum(bits, word(0x7F800000)) + word(carry)) >> word(23);
   const int least_for_one = mode == "up" ? (1 << 22) + 1 : (mode == "nearest" ? 3 << 21 : 1 << 23);
-  const array code = mx::where(bits < integer(1 << 23), mx::astype(bits >= integer(least_for_one), mx::int32), normal);
-  const array bounded =
-      saturates ? mx::minimum(code, integer(0xFE)) : mx::where(bits < integer(1 << 22), integer(0xFF), code);
-  return mx::where(mx::isnan(x), integer(0xFF), bounded);
+  const array code = mx::where(bits < word(1 << 23), mx::astype(bits >= word(least_for_one), mx::int32), normal);
+  const array bounded = saturates ? mx::minimum(code, word(0xFE)) : mx::where(bits < word(1 << 22), word(0xFF), code);
+  return mx::where(mx::isnan(x), word(0xFF), bounded);
 }
 
 array wrap_integer(const array& x, Type type) {
   const int sign = carrier_of(type) == Type::i8 ? 1 << (bits_of(type) - 1) : 0;
-  return ((mx::astype(x, mx::int32) & integer((1 << bits_of(type)) - 1)) ^ integer(sign)) - integer(sign);
+  return ((mx::astype(x, mx::int32) & word((1 << bits_of(type)) - 1)) ^ word(sign)) - word(sign);
 }
 
 Lowering cast(const Node& node) {
@@ -103,7 +101,7 @@ std::function<array(const array&)> encoder(const Node& node) {
           mode = node.choice("round_mode", {"up", "down", "nearest"})](const array& x) {
     const mx::Dtype dtype = dtype_of(carrier_of(to));
     if (!is_narrow(to)) return mx::astype(x, dtype);
-    if (!is_narrow_float(to)) return mx::astype(wrap_integer(x, to), dtype);
+    if (!is_narrow_float(to)) return mx::astype(wrap_integer(is_float(type_of(x)) ? mx::round(x) : x, to), dtype);
     const array single = mx::astype(x, mx::float32);
     return mx::astype(
         to == Type::f8e8m0 ? encode_exponent(single, mode, saturates) : encode_float(single, format_of(to), saturates),

@@ -31,12 +31,15 @@ array spread(const array& x, const array& weights, const fused::Window& window, 
   for (int i = 0; i < rank; ++i) {
     const int axis = 3 + 2 * i;
     const int64_t stride = window.strides[i];
-    const int64_t length = round_up(window.span(i), stride);
-    w = mx::flatten(pad_axis(mx::expand_dims(w, axis + 1), axis + 1, 0, window.dilations[i] - 1, zero), axis, axis + 1);
+    // A single phase needs no zeros between its taps.
+    if (stride == 1) dense.dilations[i] = window.dilations[i];
+    const int gaps = window.dilations[i] / dense.dilations[i] - 1;
+    const int64_t length = round_up(int64_t{window.kernel[i] - 1} * (gaps + 1) + 1, stride);
+    w = mx::flatten(pad_axis(mx::expand_dims(w, axis + 1), axis + 1, 0, gaps, zero), axis, axis + 1);
     w = mx::flip(split_axis(pad_axis(w, axis, 0, length - w.shape(axis), zero), axis, {-1, window.strides[i]}), axis);
     dense.kernel.push_back(w.shape(axis));
-    dense.pads_before.push_back(w.shape(axis) - 1);
-    dense.output.push_back(to_shape(std::array{int64_t{x.shape(i + 2)} + w.shape(axis) - 1})[0]);
+    dense.pads_before.push_back(to_size(dense.span(i) - 1));
+    dense.output.push_back(to_size(x.shape(i + 2) + dense.span(i) - 1));
   }
   dense.pads_after = dense.pads_before;
 
@@ -90,6 +93,9 @@ Lowering conv_transpose(const Node& node) {
     const Shape shape = window.result_shape(x.shape(0), weights.shape(1) * groups);
     array y = filled(shape, 0, x.dtype());
     if (x.size() > 0 && y.size() > 0) {
+      for (int i = 0; i < rank; ++i) {
+        if (x.shape(i + 2) == 1) window.strides[i] = 1;
+      }
       y = spread(x, weights, window, groups);
       for (int i = 0; i < rank; ++i) {
         y = pad_axis(y, i + 2, -skipped[i], sizes[i] + skipped[i] - y.shape(i + 2), scalar_like(0, y));

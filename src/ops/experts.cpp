@@ -148,10 +148,18 @@ class Mixture {
   std::array<int, 3> bits_{};
 };
 
+void require_unpacked(const Node& node) {
+  if (node.integer("weights_prepacked", -1) == 0) return;
+  throw Refusal("its weights may be packed for the CUDA provider",
+                "If they are not, set its attribute weights_prepacked to 0");
+}
+
 }  // namespace
 
 void declare_experts(Registry& op) {
-  for (const char* name : {"MoE", "QMoE"}) op(name, kMicrosoft).build([](const Node& node) { return Mixture(node); });
+  const auto build = [](const Node& node) { return Mixture(node); };
+  op("MoE", kMicrosoft).build(build);
+  op("QMoE", kMicrosoft).on_a_gpu(require_unpacked).build(build);
 }
 
 }  // namespace ortmlx::ops

@@ -43,7 +43,7 @@ void declare_generators(Registry& op) {
     return [type = node.find<int64_t>("dtype"), offset = node.integer("k", 0)](const Inputs& in) {
       const array& x = in[0];
       if (x.ndim() != 2) reject("the input must be a matrix");
-      const array diagonal = mx::arange(x.shape(1), mx::int64) - mx::expand_dims(mx::arange(x.shape(0), mx::int64), 1);
+      const array diagonal = positions(x.shape(1)) - positions(x.shape(0), 1);
       return mx::astype(diagonal == scalar(offset, mx::int64), type ? dtype_of(static_cast<Type>(*type)) : x.dtype());
     };
   });

@@ -8,8 +8,6 @@
 namespace ortmlx::ops {
 namespace {
 
-array integer(int64_t value) { return scalar(value, mx::int64); }
-
 struct Heads {
   array queries, keys, values;
 };
@@ -53,10 +51,7 @@ struct Settings {
 
   // `at` is [batch, positions].
   void rotate_at(Heads& qkv, const array& at, const Inputs& in, size_t cosines) const {
-    const auto angles = [&](size_t index) {
-      return mx::take(with_rank(in[index], 2, "a table of angles"),
-                      fused::checked_indices(at, in[index].shape(0), in.node()), 0);
-    };
+    const auto angles = [&](size_t index) { return rows_at(in[index], at, in); };
     for (array* x : {&qkv.queries, &qkv.keys}) {
       if (x->shape(2) > 0) *x = rotate(*x, angles(cosines), angles(cosines + 1), interleaved);
     }

@@ -1,5 +1,5 @@
 // The Gather family. MLX checks no bounds, so every index passes through a check.
-#include "fused/pointwise.h"
+#include "fused/check.h"
 #include "ops/registry.h"
 #include "ops/slicing.h"
 
@@ -53,7 +53,7 @@ array gather_nd(const Inputs& in, int64_t batch_dims) {
       const array column = pick(indices, last, axis - batch);
       coordinates.push_back(fused::checked_indices(column, data.shape(axis), in.node()));
     } else if (data.shape(axis) == indices.shape(axis) || data.shape(axis) == 1) {
-      coordinates.push_back(mx::expand_dims(mx::arange(data.shape(axis), mx::int64), axis_range(1, last - axis)));
+      coordinates.push_back(positions(data.shape(axis), last - axis - 1));
     } else {
       reject("data and indices differ in batch axis ", axis);
     }
@@ -84,8 +84,8 @@ Lowering reverse_sequence(const Node& node) {
   return [axis = static_cast<int>(time)](const Inputs& in) {
     const array& x = in[0];
     if (x.ndim() < 2) reject("the input must have rank 2 or more");
-    const array given = fused::checked_indices(with_shape(in[1], {x.shape(1 - axis)}, "sequence_lens"),
-                                               to_size(x.shape(axis) + 1LL), in.node());
+    const array given = fused::checked_positions(with_shape(in[1], {x.shape(1 - axis)}, "sequence_lens"),
+                                                 to_size(x.shape(axis) + 1LL), in.node());
     const array lengths = mx::expand_dims(given, axis_range(1, rank_of(x) - 1 + axis));
     const array steps = positions(x.shape(axis), rank_of(x) - 1 - axis);
     const array sources = mx::where(steps < lengths, lengths - steps - scalar(1, mx::int64), steps);

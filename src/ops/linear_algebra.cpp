@@ -6,8 +6,8 @@
 namespace ortmlx::ops {
 namespace {
 
-// Reduces the square on the left of `rows` to the identity, and returns its determinant.
-double eliminate(std::vector<std::vector<double>>& rows) {
+// Reduces the square on the left of `rows` to the identity, and returns its determinant, or nothing if it is singular.
+std::optional<double> eliminate(std::vector<std::vector<double>>& rows) {
   double determinant = 1;
   for (size_t step = 0; step < rows.size(); ++step) {
     const auto pivot = std::ranges::max_element(rows.begin() + step, rows.end(), {},
@@ -16,7 +16,7 @@ double eliminate(std::vector<std::vector<double>>& rows) {
     std::swap(lead, *pivot);
     const double value = lead[step];
     determinant *= &lead == &*pivot ? value : -value;
-    if (value == 0) return 0;
+    if (value == 0) return std::nullopt;
     for (double& element : lead) element /= value;
     for (std::vector<double>& row : rows) {
       const double factor = &row == &lead ? 0 : row[step];
@@ -40,12 +40,11 @@ HostTensor for_each_matrix(const HostTensor& x, bool inverts) {
       std::vector<double>& row = rows.emplace_back(next, next + size);
       for (int64_t j = 0; inverts && j < size; ++j) row.push_back(i == j ? 1 : 0);
     }
-    const double determinant = eliminate(rows);
-    if (!inverts) results.push_back(determinant);
-    const bool is_singular = size > 0 && rows.back()[size - 1] != 1;
+    const std::optional<double> determinant = eliminate(rows);
+    if (!inverts) results.push_back(determinant.value_or(0));
     for (const auto& row : rows) {
       for (auto element = row.begin() + size; element != row.end(); ++element)
-        results.push_back(is_singular ? NAN : *element);
+        results.push_back(determinant ? *element : NAN);
     }
   }
   return HostTensor::of(x.type, inverts ? x.shape : batch, results);

@@ -3,6 +3,7 @@
 #include "fused/repeat.h"
 #include "fused/statistics.h"
 #include "fused/window.h"
+#include "ops/arithmetic.h"
 #include "ops/attention.h"
 #include "ops/registry.h"
 #include "ops/slicing.h"
@@ -15,8 +16,6 @@ void require_defaults(const Node& node, std::initializer_list<std::pair<const ch
     if (node.integer(key, usual) != usual) reject("attribute '", key, "' is implemented only as ", usual);
   }
 }
-
-array softplus(const array& x) { return mx::maximum(x, scalar_like(0, x)) + mx::log1p(mx::exp(-mx::abs(x))); }
 
 // From [batch, heads, ...] with fewer heads, each of which is shared by neighbours.
 array shared_among(const array& x, int heads) {

@@ -1,5 +1,5 @@
 // Classification losses.
-#include "fused/pointwise.h"
+#include "fused/check.h"
 #include "fused/statistics.h"
 #include "ops/registry.h"
 

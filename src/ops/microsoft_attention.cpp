@@ -15,18 +15,19 @@ struct Settings {
         masked(node.number("mask_filter_value", -10000)),
         is_causal(node.flag("unidirectional")) {}
 
-  // Lengths, then optionally starts; or 1 for each key that counts, optionally for each query too.
+  // Lengths, then optionally starts, or offsets that add nothing; or 1 for each key that counts, optionally for each
+  // query too.
   static array kept_keys(const array& mask, int batch, int keys) {
     if (mask.ndim() == 2 || mask.ndim() == 3) {
       return mx::expand_dims(mask > scalar_like(0, mask), mask.ndim() == 2 ? Axes{1, 2} : Axes{1});
     }
-    if (mask.ndim() != 1 || (mask.shape(0) != batch && mask.shape(0) != 2 * batch))
+    if (mask.ndim() != 1 || (mask.shape(0) != batch && mask.shape(0) != 2 * batch && mask.shape(0) != 3LL * batch + 2))
       reject("a mask of this shape is not implemented");
     const auto bound = [&](int first) {
       return mx::reshape(slice_axis(mask, 0, first, first + batch), {batch, 1, 1, 1});
     };
     const array before_end = positions(keys) < bound(0);
-    return mask.shape(0) == batch ? before_end : before_end && positions(keys) >= bound(batch);
+    return mask.shape(0) == 2 * batch ? before_end && positions(keys) >= bound(batch) : before_end;
   }
 
   Attending attend(const Arrays& qkv, const Value& mask, const Value& bias, int past) const {
@@ -79,6 +80,8 @@ void add_biases(std::span<array> heads, const array& biases) {
     x = x + mx::reshape(slice_axis(with_rank(biases, 1, "the bias"), 0, start, start + shape[0] * shape[2]), shape);
     start += shape[0] * shape[2];
   }
+  if (biases.shape(0) < start || (heads.size() == 3 && biases.shape(0) > start))
+    reject("the bias must have ", start, " entries");
 }
 
 Lowering multi_head_attention(const Node& node) {
@@ -151,8 +154,7 @@ Lowering rotary_embedding(const Node& node) {
     // A single position is that of the first token.
     const array at = in[1].ndim() >= 2 ? in[1] : mx::reshape(in[1], {1, 1}) + positions(x.shape(2));
     const auto angles = [&](const array& cache) {
-      const array valid = fused::checked_indices(at, with_rank(cache, 2, "a cache").shape(0), in.node());
-      const array rows = slice_axis(mx::take(cache, valid, 0), rank_of(at), 0, pairs);
+      const array rows = first_angles(rows_at(cache, at, in), pairs);
       if (streams.empty()) return with_rank(rows, 3, "the angles");
       if (rows.ndim() != 4 || rows.shape(0) != 3 || rows.shape(3) != std::ssize(streams))
         reject("the positions or the sections do not fit");

@@ -29,6 +29,7 @@ void declare_elementary(Registry& op) {
   });
   op("BiasSplitGelu", kMicrosoft).lower([](const Inputs& in) {
     const array x = plus(with_rank(in[0], 3, "X"), in[1]);
+    if (x.shape(2) % 2 != 0) reject("the width must be even");
     const int half = x.shape(2) / 2;
     return slice_axis(x, 2, 0, half) * fused::activate(slice_axis(x, 2, half, x.shape(2)), Activation::gelu);
   });
@@ -83,10 +84,7 @@ Build skip_norm(bool centered) {
 Lowering embed_norm(const Node& node) {
   return [epsilon = node.number("epsilon", 1e-12F)](const Inputs& in) {
     const array& ids = with_rank(in[0], 2, "input_ids");
-    const auto embedded = [&](size_t table, const array& rows) {
-      return mx::take(with_rank(in[table], 2, "an embedding"),
-                      fused::checked_indices(rows, in[table].shape(0), in.node()), 0);
-    };
+    const auto embedded = [&](size_t table, const array& rows) { return rows_at(in[table], rows, in); };
     array wide = plus(widened(embedded(2, ids)), widened(embedded(3, in.has(8) ? in[8] : positions(ids.shape(1)))));
     if (in.has(1)) wide = plus(wide, widened(embedded(4, in[1])));
     const array sum = rounded(wide, in[2]);

@@ -12,10 +12,9 @@ using Kind = fused::Pool::Kind;
 array max_positions(const array& x, const array& greatest, const fused::Window& window, bool column_major) {
   if (greatest.size() == 0 || x.size() == 0) return filled(greatest.shape(), 0, mx::int64);
   const int rank = window.rank();
-  const auto integer = [](int64_t value) { return scalar(value, mx::int64); };
   const Shape image(x.shape().begin() + 2, x.shape().end());
   const int64_t area = element_count(image);
-  const array flat = mx::reshape(mx::arange(static_cast<double>(area), mx::int64), image);
+  const array flat = mx::reshape(positions(area), image);
 
   const Axes taps = axis_range(rank + 2, 2 * rank + 2);
   const array values = window.patches(x, lowest(x.dtype()));
@@ -26,8 +25,7 @@ array max_positions(const array& x, const array& greatest, const fused::Window& 
     const Shape reversed(image.rbegin(), image.rend());
     position = mx::take(mx::flatten(mx::transpose(mx::reshape(flat, reversed))), position);
   }
-  const array images =
-      mx::reshape(mx::arange(static_cast<double>(x.size()) / area, mx::int64), {x.shape(0), x.shape(1)});
+  const array images = mx::reshape(positions(int64_t{x.shape(0)} * x.shape(1)), {x.shape(0), x.shape(1)});
   return position + mx::expand_dims(images * integer(area), axis_range(2, rank + 2));
 }
 

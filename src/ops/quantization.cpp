@@ -9,7 +9,6 @@
 namespace ortmlx::ops {
 namespace {
 
-array singles(const array& x) { return mx::astype(x, mx::float32); }
 array integers(const array& x) { return mx::astype(x, mx::int32); }
 
 // Aligns a scale or a zero point with x: one for all, one for each position of an axis, or one for each block.
@@ -21,9 +20,8 @@ array aligned(const array& parameter, const array& x, int64_t given_axis, int64_
     return mx::expand_dims(with_shape(parameter, {size}, "a scale or zero point"), axis_range(1, rank_of(x) - axis));
   }
   Shape shape = x.shape();
-  const int length = to_size(std::min<int64_t>(block, std::max(size, 1)));
-  shape[axis] = ceil_div(size, length);
-  return slice_axis(mx::repeat(with_shape(parameter, shape, "a scale or zero point"), length, axis), axis, 0, size);
+  shape[axis] = with_rank(parameter, rank_of(x), "a scale or zero point").shape(axis);
+  return for_each_position(with_shape(parameter, shape, "a scale or zero point"), axis, block, size);
 }
 
 array to_integers(const array& x, const array& scale, const array& zero_point, Type type) {

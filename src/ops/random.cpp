@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "fused/statistics.h"
+#include "ops/arithmetic.h"
 #include "ops/registry.h"
 
 namespace ortmlx::ops {
@@ -32,7 +33,9 @@ using Sampler = std::function<array(const Inputs&, const Shape&, mx::Dtype)>;
 Sampler uniform_between(const Node& node) {
   return [low = double{node.number("low", 0)}, high = node.number("high", 1)](const Inputs& in, const Shape& shape,
                                                                               mx::Dtype dtype) {
-    const array u = uniform(in, shape, dtype);
+    array u = uniform(in, shape, dtype);
+    // Rounding to half precision must not reach 1.
+    if (is_half(type_of(dtype))) u = mx::minimum(u, scalar_like(1 - mx::finfo(dtype).eps / 2, u));
     return scalar_like(low, u) + u * scalar_like(high - low, u);
   };
 }
@@ -61,11 +64,9 @@ Lowering multinomial(const Node& node) {
   return [count = node.count("sample_size", 1), dtype = dtype_of(node.output_types[0])](const Inputs& in) {
     const array& logits = with_rank(in[0], 2, "the input");
     if (logits.shape(1) == 0) reject("there are no classes");
-    const array totals = mx::expand_dims(mx::cumsum(fused::softmax(widened(logits), 1), 1), 1);
-    const array points =
-        uniform(in, {logits.shape(0), count, 1}, logits.dtype()) * mx::max(totals, 2, /*keepdims=*/true);
-    const array passed = mx::sum(mx::astype(totals <= points, mx::int32), 2);
-    return mx::astype(mx::minimum(passed, scalar(logits.shape(1) - 1, mx::int32)), dtype);
+    const array totals = mx::cumsum(fused::softmax(widened(logits), 1), 1);
+    const array points = uniform(in, {logits.shape(0), count}, totals.dtype()) * mx::max(totals, 1, /*keepdims=*/true);
+    return mx::astype(mx::minimum(count_not_above(totals, points), integer(logits.shape(1) - 1)), dtype);
   };
 }
 

@@ -1,6 +1,7 @@
 // RNN, GRU and LSTM, as loops over time with the inputs of all steps projected at once.
 #include <strings.h>
 
+#include "fused/check.h"
 #include "fused/pointwise.h"
 #include "fused/product.h"
 #include "fused/repeat.h"
@@ -152,8 +153,8 @@ class Layer {
     }
     Value lengths;
     if (in.has(4))
-      lengths =
-          mx::expand_dims(fused::checked_indices(with_shape(in[4], {batch}, "sequence_lens"), steps + 1, in.node()), 1);
+      lengths = mx::expand_dims(
+          fused::checked_positions(with_shape(in[4], {batch}, "sequence_lens"), steps + 1, in.node()), 1);
 
     const bool backwards = direction == 1 || direction_ == "reverse";
     const auto in_order = [&](const array& sequence) { return backwards ? mx::flip(sequence, 0) : sequence; };
@@ -168,6 +169,9 @@ class Layer {
                        }
                        return next;
                      }).value();
+    for (size_t i = 0; lengths && i < state_count; ++i) {
+      results[i] = mx::where(*lengths > integer(0), results[i], scalar_like(0, x));
+    }
     results.back() = in_order(results.back());
     std::rotate(results.begin(), results.end() - 1, results.end());
     return results;

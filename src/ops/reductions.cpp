@@ -15,8 +15,6 @@ Shape reduced_shape(const array& x, const Axes& axes) {
   return shape;
 }
 
-array as_floats(const array& x) { return is_float(type_of(x)) ? widened(x) : mx::astype(x, mx::float64); }
-
 array sum_of(const array& x, const Axes& axes) {
   if (x.size() == 0) return filled(reduced_shape(x, axes), 0, widened(x).dtype());
   return mx::sum(widened(x), axes, /*keepdims=*/true);

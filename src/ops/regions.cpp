@@ -1,7 +1,7 @@
 // Operators on boxes. The work for a box depends on its size or on the boxes before it, so most run on the host.
 #include <cmath>
 
-#include "fused/pointwise.h"
+#include "fused/check.h"
 #include "ops/registry.h"
 #include "ops/sampling.h"
 #include "ops/slicing.h"
@@ -102,11 +102,9 @@ class RoiAlign {
     if (x.shape(2) == 0 || x.shape(3) == 0 || (x.shape(0) == 0 && images.size() > 0)) reject("the images are empty");
     if (images.size() == 0 || x.size() == 0)
       return filled({images.shape(0), x.shape(1), height_, width_}, 0, x.dtype());
-    const array are_valid = images >= scalar_like(0, images) && mx::all(mx::isfinite(boxes), 1);
-    const array one = fused::checked_nonzero(mx::astype(are_valid, mx::int64),
-                                             in.node() + ": a batch index is negative, or a box is not finite");
-    const array chosen =
-        fused::checked_indices(mx::maximum(images, scalar_like(0, images)) * one, x.shape(0), in.node());
+    const array one = fused::checked_nonzero(mx::astype(mx::all(mx::isfinite(boxes), 1), mx::int64),
+                                             in.node() + ": a box is not finite");
+    const array chosen = fused::checked_positions(images, x.shape(0), in.node()) * one;
     const array bins = blend(mx::moveaxis(x, 1, -1), mx::expand_dims(chosen, {1, 2}),
                              {taps(boxes, 1, height_, x.shape(2)), taps(boxes, 0, width_, x.shape(3))});
     return mx::astype(mx::moveaxis(bins, -1, 1), x.dtype());

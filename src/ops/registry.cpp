@@ -39,8 +39,8 @@ Declaration& Declaration::opsets(int first, int last) {
   return *this;
 }
 
-Declaration& Declaration::types(bool (*test)(Type)) {
-  accepts = test;
+Declaration& Declaration::on_a_gpu(void (*check)(const Node&)) {
+  gpu_check = check;
   return *this;
 }
 
@@ -92,24 +92,43 @@ Declaration& Registry::operator()(std::string name, std::string domain) {
 const Registry& registry() {
   static const Registry all = [] {
     Registry op;
-    for (const auto declare : {declare_activations,      declare_arithmetic,
-                               declare_attention,        declare_casts,
-                               declare_control_flow,     declare_convolutions,
-                               declare_einsum,           declare_generators,
-                               declare_image_decoder,    declare_indexing,
-                               declare_linear_algebra,   declare_losses,
-                               declare_machine_learning, declare_microsoft_attention,
-                               declare_microsoft_layers, declare_normalizations,
-                               declare_pooling,          declare_products,
-                               declare_quantization,     declare_random,
-                               declare_recurrence,       declare_reductions,
-                               declare_regions,          declare_resize,
-                               declare_sampling,         declare_scatters,
-                               declare_selections,       declare_sequences,
-                               declare_shapes,           declare_signal,
-                               declare_slicing,          declare_block_quantization,
-                               declare_experts,          declare_group_query_attention,
-                               declare_linear_attention}) {
+    for (const auto declare : {declare_activations,
+                               declare_arithmetic,
+                               declare_attention,
+                               declare_casts,
+                               declare_control_flow,
+                               declare_convolutions,
+                               declare_einsum,
+                               declare_generators,
+                               declare_image_decoder,
+                               declare_indexing,
+                               declare_linear_algebra,
+                               declare_losses,
+                               declare_machine_learning,
+                               declare_microsoft_attention,
+                               declare_microsoft_layers,
+                               declare_normalizations,
+                               declare_pooling,
+                               declare_products,
+                               declare_quantization,
+                               declare_random,
+                               declare_recurrence,
+                               declare_reductions,
+                               declare_regions,
+                               declare_resize,
+                               declare_sampling,
+                               declare_scatters,
+                               declare_selections,
+                               declare_sequences,
+                               declare_shapes,
+                               declare_signal,
+                               declare_slicing,
+                               declare_block_quantization,
+                               declare_experts,
+                               declare_group_query_attention,
+                               declare_linear_attention,
+                               declare_support_vectors,
+                               declare_text}) {
       declare(op);
     }
     return op;
@@ -149,9 +168,6 @@ Operator resolve(const Graph& graph, const Node& node) {
   bool has_container = false;
   for (const auto* values : {&node.inputs, &node.implicit_inputs, &node.outputs}) {
     has_container |= require_supported_types(graph, *values, declaration.takes_narrow_types);
-  }
-  if (declaration.accepts != nullptr && !declaration.accepts(node.input_types.at(0))) {
-    reject("the operator is not implemented for ", name_of(node.input_types[0]));
   }
   for (const auto& [name, attribute] : node.attributes) {
     if (const Body* body = std::get_if<Body>(&attribute)) require_runnable(**body);

@@ -36,7 +36,7 @@ struct Declaration {
   std::string name;
   int first_opset = 1;
   int last_opset = kNewestOpset;
-  bool (*accepts)(Type) = nullptr;
+  void (*gpu_check)(const Node&) = nullptr;
   std::vector<size_t> host_indices;
   bool reads_data = true;
   bool takes_narrow_types = false;
@@ -47,8 +47,8 @@ struct Declaration {
 
   // The versions of the operator's schema that it covers.
   Declaration& opsets(int first, int last = kNewestOpset);
-  // Narrows the first input's type beyond what the schema allows.
-  Declaration& types(bool (*test)(Type));
+  // For an operator that means something else to ONNX Runtime's providers for GPUs. `check` may throw a Refusal.
+  Declaration& on_a_gpu(void (*check)(const Node&));
   // Inputs whose elements steer shapes, and so must be known while planning.
   Declaration& host_inputs(std::vector<size_t> indices);
   // For an operator whose results follow from its inputs' shapes.
@@ -112,6 +112,8 @@ void declare_sequences(Registry& op);
 void declare_shapes(Registry& op);
 void declare_signal(Registry& op);
 void declare_slicing(Registry& op);
+void declare_support_vectors(Registry& op);
+void declare_text(Registry& op);
 
 const Registry& registry();
 

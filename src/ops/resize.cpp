@@ -1,5 +1,6 @@
 // Resize and Upsample, one axis at a time. Which elements to blend, and by how much, is settled while planning.
 #include <cmath>
+#include <ranges>
 
 #include "ops/registry.h"
 
@@ -33,7 +34,7 @@ class Resize {
 
   array operator()(const Inputs& in) const {
     const array& x = in[0];
-    const std::vector<Axis> axes = read_axes(in);
+    std::vector<Axis> axes = read_axes(in);
     Shape shape = x.shape();
     for (const Axis& axis : axes) shape[axis.axis] = axis.to;
     if (element_count(shape) == 0) return filled(shape, 0, x.dtype());
@@ -41,8 +42,10 @@ class Resize {
     const bool rounds = mode_ != "nearest" && !is_float(type_of(x));
     array y =
         mode_ == "nearest" ? x : (rounds ? mx::astype(x, x.itemsize() < 4 ? mx::float32 : mx::float64) : widened(x));
-    // Inner axes are the costlier to gather, so they go first if that keeps the tensor small.
-    for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) y = along(y, *axis);
+    // Axes that shrink go first. Of the others, the inner ones are the costlier to gather.
+    std::ranges::reverse(axes);
+    std::ranges::stable_partition(axes, [](const Axis& axis) { return axis.to < axis.from; });
+    for (const Axis& axis : axes) y = along(y, axis);
     for (const Axis& axis : axes) y = extrapolated(y, axis);
     if (rounds)
       y = mx::clip(mx::round(y), mx::astype(lowest(x.dtype()), y.dtype()), mx::astype(highest(x.dtype()), y.dtype()));
@@ -139,6 +142,14 @@ class Resize {
         total += weights[tap][i] = excludes_outside_ && (at < 0 || at >= a.from) ? 0 : weight((at - point) * sharpness);
       }
       for (std::vector<double>& tap : weights) tap[i] /= total == 0 ? 1 : total;
+    }
+    if (sources.size() > 8) {
+      const Shape shape{to_size(std::ssize(sources)), a.to};
+      const array all =
+          mx::reshape(table(weights | std::views::join | std::ranges::to<std::vector>(), x.dtype()), shape);
+      const array values =
+          mx::take(x, constant(sources | std::views::join | std::ranges::to<std::vector>(), shape), a.axis);
+      return mx::sum(values * mx::expand_dims(all, axis_range(2, rank_of(x) - a.axis + 1)), a.axis);
     }
     const auto term = [&](size_t tap) {
       return mx::take(x, constant(sources[tap]), a.axis) * spread(table(weights[tap], x.dtype()), x, a);

@@ -30,8 +30,10 @@ array blend(const array& images, const array& chosen, const std::vector<Taps>& t
   return mx::reshape(fused::make(fused::Blend{}, {flat[1], shape.back()}, inputs, dtype), shape);
 }
 
-Taps Sampler::taps_along(const array& points, int size) const {
-  const auto c = [&](double value) { return scalar_like(value, points); };
+Taps Sampler::taps_along(const array& given, int size) const {
+  const auto c = [&](double value) { return scalar_like(value, given); };
+  // Or an infinite point would have no fraction.
+  const array points = padding == "border" ? mx::clip(given, c(-2), c(size + 1.0)) : given;
   const auto steps = [&](int count) { return mx::astype(positions(count, rank_of(points)), points.dtype()); };
   const array fraction = points - mx::floor(points);
   array pixel = mx::expand_dims(mx::round(points), 0);

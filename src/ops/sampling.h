@@ -19,7 +19,7 @@ struct Sampler {
   std::string padding = "zeros";
   bool aligns_corners = false;
 
-  Taps taps_along(const array& points, int size) const;
+  Taps taps_along(const array& given, int size) const;
 
   // Each of `points` has the batch first.
   array operator()(const array& images, const Arrays& points) const;

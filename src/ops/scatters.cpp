@@ -1,5 +1,5 @@
 // Operators that write elements at given positions.
-#include "fused/pointwise.h"
+#include "fused/check.h"
 #include "ops/registry.h"
 #include "ops/slicing.h"
 #include "ops/window_attributes.h"
@@ -79,7 +79,7 @@ Lowering tensor_scatter(const Node& node) {
     array& at = coordinates[axis];
     if (in.has(2)) at = at + mx::expand_dims(with_shape(in[2], {shape[0]}, "write_indices"), axis_range(1, axis + 1));
     at = wraps ? mx::remainder(at, scalar_like(cache.shape(axis), at))
-               : fused::checked_indices(at, cache.shape(axis), in.node());
+               : fused::checked_positions(at, cache.shape(axis), in.node());
     return scatter(cache, coordinates, in[1], "none");
   };
 }
@@ -95,7 +95,7 @@ Lowering max_unpool(const Node& node) {
     }
     const Shape shape = to_shape(in.integers_or(2, sizes));
     const int count = to_size(element_count(shape));
-    const array at = fused::checked_indices(with_shape(in[1], x.shape(), "the indices"), count, in.node());
+    const array at = fused::checked_positions(with_shape(in[1], x.shape(), "the indices"), count, in.node());
     return mx::reshape(scatter(filled({count}, 0, x.dtype()), {at}, x, "none"), shape);
   };
 }

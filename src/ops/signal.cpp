@@ -24,7 +24,7 @@ array with_length(const array& x, int64_t length) {
   return pad_axis(x, rank_of(x) - 2, 0, length - x.shape(-2), scalar_like(0, x));
 }
 
-// exp(2 pi i turns / period), with the angle reduced exactly. No turn counts as a whole one, whose sine is -2e-16:
+// exp(2 pi i turns / period), with the angle reduced exactly. Zero turns count as one whole turn, whose sine is -2e-16:
 // exported forms of atan2 need a negative mean to have a positive imaginary part in order to give pi, as with
 // ONNX Runtime's rounding and in torch, and not minus pi.
 array rotation(const array& turns, int64_t period, mx::Dtype dtype) {

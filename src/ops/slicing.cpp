@@ -109,20 +109,18 @@ array pad(array x, const Integers& pads, const Axes& axes, std::string_view mode
 
 array triangle(const array& x, int64_t offset, bool upper) {
   if (x.ndim() < 2) reject("the input must have rank 2 or more");
-  const array rows = mx::expand_dims(mx::arange(x.shape(-2), mx::int64), 1);
-  const array diagonal = mx::arange(x.shape(-1), mx::int64) - rows;
+  const array diagonal = positions(x.shape(-1)) - positions(x.shape(-2), 1);
   const array limit = scalar(offset, mx::int64);
   return mx::where(upper ? diagonal >= limit : diagonal <= limit, x, scalar_like(0, x));
 }
 
 }  // namespace
 
-array slice_axis(const array& x, int axis, int start, int stop) {
-  Shape first(x.ndim(), 0);
-  Shape last = x.shape();
-  first[axis] = start;
-  last[axis] = stop;
-  return mx::slice(x, first, last);
+array for_each_position(const array& x, int axis, int64_t block, int size) {
+  const int length = to_size(std::clamp<int64_t>(block, 1, std::max(size, 1)));
+  if (x.shape(axis) != ceil_div(size, length))
+    reject("there must be a scale for each of ", ceil_div(size, length), " blocks");
+  return slice_axis(mx::repeat(x, length, axis), axis, 0, size);
 }
 
 array pad_axis(const array& x, int axis, int64_t before, int64_t after, const array& fill) {

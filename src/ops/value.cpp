@@ -1,5 +1,7 @@
 #include "ops/value.h"
 
+#include "fused/check.h"
+
 namespace ortmlx::ops {
 
 const array& Inputs::operator[](size_t index) const {
@@ -64,6 +66,10 @@ array with_rank(const array& x, int rank, std::string_view name) {
 array with_shape(const array& x, const Shape& shape, std::string_view name) {
   if (x.shape() != shape) reject(name, " must have shape ", bracketed(shape));
   return x;
+}
+
+array rows_at(const array& matrix, const array& at, const Inputs& in) {
+  return mx::take(matrix, fused::checked_positions(at, with_rank(matrix, 2, "a table").shape(0), in.node()), 0);
 }
 
 array positions(int64_t size, int trailing) {

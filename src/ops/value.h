@@ -68,6 +68,15 @@ Axes to_axes(std::span<const int64_t> axes, int rank);
 array with_rank(const array& x, int rank, std::string_view name);
 array with_shape(const array& x, const Shape& shape, std::string_view name);
 
+inline array integer(int64_t value) { return scalar(value, mx::int64); }
+inline array singles(const array& x) { return mx::astype(x, mx::float32); }
+
+// Half precision as float32, and integers as float64.
+inline array as_floats(const array& x) { return is_float(type_of(x)) ? widened(x) : mx::astype(x, mx::float64); }
+
+// The rows of a matrix at positions that are checked when the model runs.
+array rows_at(const array& matrix, const array& at, const Inputs& in);
+
 // 0, 1, ..., size - 1 as int64, followed by `trailing` axes of size 1.
 array positions(int64_t size, int trailing = 0);
 

@@ -49,6 +49,12 @@ fused::Window WindowAttributes::given(const array& x, const Shape& kernel) const
 
 fused::Window WindowAttributes::for_convolution(const array& x, const array& weights, int groups) const {
   fused::Window window = over(x, kernel_of(weights));
+  for (int axis = 0; axis < window.rank(); ++axis) {
+    const int64_t padded = int64_t{window.pads_before[axis]} + x.shape(axis + 2) + window.pads_after[axis];
+    if (padded < window.span(axis) && x.shape(axis + 2) > 0) {
+      reject("a window of ", window.span(axis), " elements does not fit a padded axis of ", padded);
+    }
+  }
   if (x.shape(1) != int64_t{weights.shape(1)} * groups || weights.shape(0) % groups != 0) {
     reject("the channels of input and weights do not match in ", groups, " group(s)");
   }
@@ -74,10 +80,9 @@ fused::Window WindowAttributes::over(const array& x, const Shape& kernel) const 
     }
     const int64_t padded = before + size + after;
     const int64_t room = padded - window.span(axis) + (ceil_mode_ ? stride - 1 : 0);
-    if (padded > INT32_MAX || (room < 0 && size > 0)) {
-      reject("a window of ", window.span(axis), " elements does not fit a padded axis of ", padded);
-    }
-    int64_t count = room < 0 ? 0 : room / stride + 1;
+    if (padded > INT32_MAX) reject("a padded axis of ", padded, " elements is too long");
+    // ONNX Runtime divides toward zero, so a window may overhang a short axis by less than its stride.
+    int64_t count = size == 0 && room < 0 ? 0 : std::max<int64_t>(room / stride + 1, 0);
     if (ceil_mode_ && count > 0 && (count - 1) * stride >= size + before) --count;
     window.pads_before[axis] = static_cast<int>(before);
     window.pads_after[axis] = static_cast<int>(after);

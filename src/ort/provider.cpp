@@ -82,7 +82,8 @@ void Provider::report(const std::string& name, const GraphRunner& runner) const 
 
 bool Provider::accepts(const Graph& graph, const Node& node) const {
   try {
-    ops::resolve(graph, node);
+    const auto gpu_check = ops::resolve(graph, node).declaration->gpu_check;
+    if (gpu_check != nullptr && session_->backend().reads_gpu_memory()) gpu_check(node);
     return true;
   } catch (const ops::Refusal& refusal) {
     decline(node, refusal.what(), refusal.remedy);

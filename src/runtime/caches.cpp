@@ -11,7 +11,7 @@ std::vector<bool> find_cache_owners(const Graph& graph) {
   for (const ValueId id : graph.inputs) is_input[id] = true;
   for (const ValueId id : graph.outputs) is_output[id] = true;
   for (const Node& node : graph.nodes) {
-    for (const ValueId id : values_read(node)) ++readers[id];
+    for (const ValueId id : node.values_read()) ++readers[id];
   }
   std::vector<bool> owners;
   for (const Node& node : graph.nodes) {
@@ -25,6 +25,11 @@ std::vector<bool> find_cache_owners(const Graph& graph) {
     owners.push_back(ports && is_private(0) && is_private(1) && ports->builder(node));
   }
   return owners;
+}
+
+std::vector<ValueId> lengths_of(const Node& node) {
+  const ops::CachePorts& ports = ops::declaration_for(node).cache_ports.value();
+  return {node.inputs.at(ports.last_rows), node.inputs.at(ports.total_length)};
 }
 
 HostTensor without_rows(const HostTensor& past) {

@@ -47,7 +47,8 @@ const array& without_views(const array& node) {
 
 bool Folder::Step::operator==(const Step& other) const {
   return std::string_view(primitive->name()) == other.primitive->name() && shape == other.shape &&
-         dtype == other.dtype && operands == other.operands && primitive->is_equivalent(*other.primitive);
+         dtype == other.dtype && output == other.output && operands == other.operands &&
+         primitive->is_equivalent(*other.primitive);
 }
 
 WeightPtr Folder::shared_result(const array& node) {
@@ -56,7 +57,7 @@ WeightPtr Folder::shared_result(const array& node) {
   std::vector<Step> recipe;
   size_t hash = 0;
   for (const array& part : tape.nodes()) {
-    Step step{part.primitive_ptr(), part.shape(), part.dtype(), {}};
+    Step step{part.primitive_ptr(), part.shape(), part.dtype(), part.sibling_position(), {}};
     for (const array& input : part.inputs()) step.operands.push_back(positions.at(input.id()));
     for (const array& output : part.outputs()) positions.emplace(output.id(), positions.size());
     recipe.push_back(std::move(step));
@@ -70,21 +71,26 @@ WeightPtr Folder::shared_result(const array& node) {
   }
   WeightPtr weight = cpu::evaluate(node);
   if (is(node, "Concatenate")) release_parts(node, weight);
-  if (results_.size() >= sweep_at_) {
-    std::erase_if(results_, [](const auto& entry) { return entry.second.weight.expired(); });
-    sweep_at_ = 2 * results_.size() + 64;
-  }
   results_.emplace(hash, Result{std::move(recipe), weight});
   return weight;
 }
 
 void Folder::fold(const array& node) {
   if (is(node, "Constant")) return;
-  if (node.size() == 0) return replace_with_constant(node, std::make_shared<Weight>(type_of(node), node.shape()));
-  replace_with_constant(node, node.nbytes() < kSmallestShared ? cpu::evaluate(node) : shared_result(node));
+  // The outputs of one primitive become constants together, since none can stay a sibling of a constant.
+  Arrays outputs = node.outputs();
+  std::vector<WeightPtr> weights;
+  for (const array& output : outputs) {
+    if (output.size() == 0) weights.push_back(std::make_shared<Weight>(type_of(output), output.shape()));
+    else weights.push_back(output.nbytes() < kSmallestShared ? cpu::evaluate(output) : shared_result(output));
+  }
+  outputs[0].detach();
+  for (size_t i = 0; i < outputs.size(); ++i) replace_with_constant(outputs[i], std::move(weights[i]));
 }
 
 void Folder::fold(Tape& tape) {
+  // A recipe holds its operands.
+  std::erase_if(results_, [](const auto& entry) { return entry.second.weight.expired(); });
   NodeSet varying;
   varying.reserve(tape.nodes().size());
   Arrays frontier;

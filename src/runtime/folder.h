@@ -23,6 +23,7 @@ class Folder {
     std::shared_ptr<mx::Primitive> primitive;
     Shape shape;
     mx::Dtype dtype;
+    int output;  // Of those of the primitive.
     std::vector<size_t> operands;
 
     bool operator==(const Step& other) const;
@@ -35,7 +36,6 @@ class Folder {
   WeightPtr shared_result(const array& node);
 
   std::unordered_multimap<size_t, Result> results_;
-  size_t sweep_at_ = 0;
 };
 
 }  // namespace ortmlx

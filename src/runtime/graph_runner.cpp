@@ -34,6 +34,7 @@ void run_plan(const Plan& plan, const Arguments& arguments, std::span<const Host
 GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session, bool is_partition)
     : graph_(std::move(graph)),
       session_(session),
+      is_partition_(is_partition),
       stages_(cut_into_stages(*graph_, is_partition && !session.backend().is_plain())) {
   const auto add_slots = [&](const std::vector<ValueId>& values) {
     for (const ValueId value : values) slots_.emplace(value, slots_.size());
@@ -52,8 +53,7 @@ GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session, b
   for (const Stage& stage : stages_) {
     add_slots(stage.segment.outputs);
     for (const Member& owner : stage.segment.cache_owners) {
-      const std::vector lengths{owner.node->inputs[owner.caches->last_rows],
-                                owner.node->inputs[owner.caches->total_length]};
+      const std::vector lengths = lengths_of(*owner.node);
       add_slots(lengths);
       add_constants(lengths);
     }
@@ -67,6 +67,13 @@ GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session, b
       }
     }
   }
+}
+
+std::vector<KeySource> GraphRunner::keys() const {
+  std::vector<KeySource> all;
+  for (const Stage& stage : stages_) all.append_range(stage.segment.keys);
+  for (const auto& body : bodies_) all.append_range(body.second->keys());
+  return all;
 }
 
 const HostValue& GraphRunner::read(HostValues& values, ValueId id) const {
@@ -113,7 +120,13 @@ void GraphRunner::run_step(const Member& step, HostValues& values, const Threads
   try {
     HostValues results = step.op.host_step(call);
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (node.has_output(i)) values[slots_.at(node.outputs[i])] = std::move(results.at(i));
+      if (!node.has_output(i)) continue;
+      // An output that still borrows an input would change if the caller has bound another to that memory.
+      auto* tensor = std::get_if<HostTensor>(&results.at(i));
+      if (is_partition_ && tensor != nullptr && tensor->is_borrowed() && output_numbers_.contains(node.outputs[i])) {
+        *tensor = host_copy(*tensor);
+      }
+      values[slots_.at(node.outputs[i])] = std::move(results[i]);
     }
   } catch (const std::logic_error& error) {
     reject(step.label, ": ", error.what());

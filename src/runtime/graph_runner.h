@@ -16,6 +16,7 @@ class GraphRunner {
 
   const Graph& graph() const { return *graph_; }
   const std::vector<Stage>& stages() const { return stages_; }
+  std::vector<KeySource> keys() const;  // Also those of its bodies.
 
   // Only caches and the outputs of the last segment are sent to their destinations, since those may be the memory of
   // inputs. Any number of threads may call this at once.
@@ -41,6 +42,7 @@ class GraphRunner {
 
   std::shared_ptr<const Graph> graph_;
   Session& session_;
+  bool is_partition_;
   std::vector<Stage> stages_;
   std::unordered_map<ValueId, size_t> slots_;  // Of the values that exist on the host.
   std::unordered_map<ValueId, HostTensor> constants_;

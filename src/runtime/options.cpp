@@ -112,10 +112,11 @@ constexpr std::array kDefinitions{
                "The folder that remembers which GPU kernels were fastest, or empty for none. `auto` is "
                "`onnxruntime-ep-mlx` in `$XDG_CACHE_HOME` or `~/.cache`. It can be deleted at any time",
                [](S s, Options& o) { o.gpu.tuning_cache = cache_folder(s.value); }},
-    Definition{"cache_limit_bytes", "2147483648",
-               "Plans beyond this are evicted, least recently used first. It counts plans and the working memory of "
-               "one run, not weights. The plan in use is always kept, and at most about a thousand are",
-               [](S s, Options& o) { o.cache_limit_bytes = s.count<size_t>(); }, "ep.mlx.cache_limit_bytes"},
+    Definition{
+        "cache_limit_bytes", "2147483648",
+        "Plans beyond this are evicted, least recently used first. It counts plans and the working memory of "
+        "one run, not weights. The latest plan of each segment is always kept, and at most about a thousand others",
+        [](S s, Options& o) { o.cache_limit_bytes = s.count<size_t>(); }, "ep.mlx.cache_limit_bytes"},
     Definition{"max_loop_trips", "10000000",
                "A Loop that goes on longer fails. ONNX Runtime cannot cancel a node once it runs",
                [](S s, Options& o) { o.max_loop_trips = s.count<int64_t>(); }},

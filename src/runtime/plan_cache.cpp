@@ -7,7 +7,7 @@ PlanPtr PlanCache::find(std::string_view signature) {
   const auto found = index_.find(signature);
   if (found == index_.end()) return nullptr;
   entries_.splice(entries_.begin(), entries_, found->second);
-  return found->second->second;
+  return found->second->plan;
 }
 
 void PlanCache::clear() {
@@ -16,6 +16,7 @@ void PlanCache::clear() {
     const std::lock_guard lock(mutex_);
     index_.clear();
     context_bytes_.clear();
+    counts_.clear();
     own_bytes_ = 0;
     evicted.swap(entries_);
   }
@@ -30,13 +31,18 @@ void PlanCache::insert(const void* owner, std::string signature, PlanPtr plan) {
   std::unique_lock lock(mutex_);
   own_bytes_ += plan->own_bytes + signature.size();
   context_bytes_.insert(plan->executable->context_bytes());
-  entries_.emplace_front(std::move(signature), std::move(plan));
-  index_.emplace(entries_.front().first, entries_.begin());
+  entries_.emplace_front(owner, std::move(signature), std::move(plan));
+  index_.emplace(entries_.front().signature, entries_.begin());
 
-  owners_.insert(owner);
-  while (entries_.size() > kMostPlans + kPlansPerOwner * owners_.size() ||
-         (entries_.size() > 1 && own_bytes_ + *context_bytes_.rbegin() > limit_bytes_)) {
-    const auto& [key, oldest] = entries_.back();
+  ++counts_[owner];
+  while (entries_.size() > kMostPlans + kPlansPerOwner * counts_.size() ||
+         (entries_.size() > counts_.size() && own_bytes_ + *context_bytes_.rbegin() > limit_bytes_)) {
+    const auto& [its_owner, key, oldest] = entries_.back();
+    if (counts_[its_owner] == 1) {
+      entries_.splice(entries_.begin(), entries_, std::prev(entries_.end()));
+      continue;
+    }
+    --counts_[its_owner];
     own_bytes_ -= oldest->own_bytes + key.size();
     context_bytes_.erase(context_bytes_.find(oldest->executable->context_bytes()));
     index_.erase(key);

@@ -32,20 +32,24 @@ class PlanCache {
 
   PlanPtr find(std::string_view signature);
 
-  // The newest plan is kept even if it alone is over the limit.
+  // Each owner keeps its latest plan even over the limit, since a run needs them all.
   void insert(const void* owner, std::string signature, PlanPtr plan);
 
   void clear();
 
  private:
-  using Entry = std::pair<std::string, PlanPtr>;
+  struct Entry {
+    const void* owner;
+    std::string signature;
+    PlanPtr plan;
+  };
 
   Backend& backend_;
   size_t limit_bytes_;
   std::mutex mutex_;
   std::list<Entry> entries_;  // Most recently used first.
   std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
-  std::set<const void*> owners_;
+  std::unordered_map<const void*, size_t> counts_;  // Of each owner's plans.
   size_t own_bytes_ = 0;
   std::multiset<size_t> context_bytes_;  // Plans share contexts, so only the largest counts.
 };

@@ -2,8 +2,6 @@
 
 #include <random>
 
-#include "ops/slicing.h"
-
 namespace ortmlx {
 namespace {
 
@@ -48,33 +46,24 @@ class Repeats {
   Arrays lowered(const Member& member, const ops::Inputs& inputs, Folder& folder) {
     if (member.form < 0) return lower(member, inputs, folder);
     key_.clear();
-    append(member.form);
+    append_bytes(key_, member.form);
     for (size_t i = 0; i < member.node->inputs.size(); ++i) {
       if (!inputs.has(i)) continue;
-      if (member.op.declaration->reads_data) append(inputs[i].id());
-      append(inputs[i].ndim());
-      for (const int size : inputs[i].shape()) append(size);
+      if (member.op.declaration->reads_data) append_bytes(key_, inputs[i].id());
+      append_bytes(key_, inputs[i].ndim());
+      for (const int size : inputs[i].shape()) append_bytes(key_, size);
     }
     const auto found = results_.find(key_);
     return (found != results_.end() ? found : results_.emplace(key_, lower(member, inputs, folder)).first)->second;
   }
 
  private:
-  void append(auto value) { key_.append(reinterpret_cast<const char*>(&value), sizeof value); }
-
   std::string key_;
   ankerl::unordered_dense::map<std::string, array> constants_;
   ankerl::unordered_dense::map<std::string, Arrays> results_;
 };
 
 }  // namespace
-
-std::vector<ValueId> values_read(const Node& node) {
-  std::vector<ValueId> values = node.inputs;
-  std::erase(values, kAbsent);
-  values.insert(values.end(), node.implicit_inputs.begin(), node.implicit_inputs.end());
-  return values;
-}
 
 Member::Member(const Graph& graph, const Node& node, bool owns_caches)
     : node(&node), op(ops::resolve(graph, node)), label(node.label()) {
@@ -106,7 +95,7 @@ Arrays Segment::trace(const Graph& graph, const Arrays& arguments, Folder& folde
     ops::Value hidden;
     if (member.keys) hidden = *argument++;
     if (member.caches != nullptr) {
-      hidden = ops::slice_axis(arguments.back(), 0, first_cache, first_cache + 2);
+      hidden = slice_axis(arguments.back(), 0, first_cache, first_cache + 2);
       first_cache += 2;
     }
     const Arrays results = repeats.lowered(member, {std::move(operands), member.label, hidden}, folder);

@@ -13,9 +13,6 @@ namespace ortmlx {
 // Counts up from a node's seed, giving each of its runs a key of its own for random numbers.
 using KeySource = std::shared_ptr<std::atomic<uint64_t>>;
 
-// Its inputs, implicit ones included.
-std::vector<ValueId> values_read(const Node& node);
-
 // A node with its operator.
 struct Member {
   Member(const Graph& graph, const Node& node, bool owns_caches);

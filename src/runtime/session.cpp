@@ -95,7 +95,7 @@ PlanPtr Session::find_or_make_plan(const void* owner, Arguments arguments, bool 
 
 PlanPtr Session::make_plan(Arguments arguments, bool feeds_host, const Trace& trace) {
   Span span(timeline_, "plan", "plan");
-  const auto origins = timeline_ == nullptr ? nullptr : std::make_unique<Origins>(*timeline_);
+  const auto origins = timeline_ == nullptr ? nullptr : std::make_unique<Origins>();
   Arrays traced;
   Arrays placeholders;
   for (const Argument& argument : arguments) {
@@ -121,9 +121,10 @@ PlanPtr Session::make_plan(Arguments arguments, bool feeds_host, const Trace& tr
   Backend& backend = host_backend_ && feeds_host && is_light(tape) ? *host_backend_ : *backend_;
   plan->reads_gpu_memory = backend.reads_gpu_memory();
   if (timeline_ != nullptr) span.details = {{"operations", census(tape)}, {"on_gpu", int64_t{plan->reads_gpu_memory}}};
+  // Its own constants are those that only it and the tape hold.
+  for (const WeightPtr& weight : plan->constants) plan->own_bytes += weight.use_count() == 2 ? weight->size() : 0;
   plan->executable = backend.prepare(std::move(tape));
-  plan->own_bytes = plan->executable->own_bytes();
-  for (const WeightPtr& weight : plan->constants) plan->own_bytes += weight.use_count() == 1 ? weight->size() : 0;
+  plan->own_bytes += plan->executable->own_bytes();
   return plan;
 }
 

@@ -8,12 +8,11 @@ namespace ortmlx {
 std::string signature_of(const void* owner, std::span<const Argument> arguments) {
   std::string signature;
   signature.reserve(128);
-  const auto append = [&](const auto& value) { signature.append(reinterpret_cast<const char*>(&value), sizeof value); };
-  append(reinterpret_cast<uintptr_t>(owner));
+  append_bytes(signature, reinterpret_cast<uintptr_t>(owner));
   for (const Argument& argument : arguments) {
     const HostTensor& tensor = *argument.tensor;
-    append(tensor.rank());
-    for (const int size : tensor.shape) append(size);
+    append_bytes(signature, tensor.rank());
+    for (const int size : tensor.shape) append_bytes(signature, size);
     if (argument.steers_shapes && tensor.count() > 0) signature.append(tensor.data<char>(), tensor.size());
   }
   return signature;

@@ -20,13 +20,7 @@ std::vector<ValueId> host_inputs_of(const Member& member) {
   return present(values);
 }
 
-// What the host reads in order to pass a node's caches by reference.
-std::array<ValueId, 2> lengths_of(const Node& node) {
-  const ops::CachePorts& ports = ops::declaration_for(node).cache_ports.value();
-  return {node.inputs.at(ports.last_rows), node.inputs.at(ports.total_length)};
-}
-
-// The nodes that compute those lengths.
+// The nodes that compute the lengths of caches.
 std::vector<bool> find_prelude(const Graph& graph, const std::vector<bool>& cache_owners) {
   std::vector<bool> is_needed(graph.values.size());
   std::vector<bool> prelude(graph.nodes.size());
@@ -34,7 +28,7 @@ std::vector<bool> find_prelude(const Graph& graph, const std::vector<bool>& cach
     const Node& node = graph.nodes[index];
     prelude[index] = std::ranges::any_of(node.outputs, [&](ValueId id) { return id != kAbsent && is_needed[id]; });
     if (prelude[index]) {
-      for (const ValueId id : values_read(node)) is_needed[id] = true;
+      for (const ValueId id : node.values_read()) is_needed[id] = true;
     }
     if (cache_owners[index]) {
       for (const ValueId id : lengths_of(node)) is_needed[id] = true;
@@ -82,7 +76,7 @@ class Cutter {
       for (auto member = pending[index].end(); member != pending[index].begin();) {
         if (!members_[*--member].op.host_step) continue;
         stage.host_steps.push_back(members_[*member]);
-        for (const ValueId input : values_read(*members_[*member].node)) want(input, &stage);
+        for (const ValueId input : members_[*member].node->values_read()) want(input, &stage);
       }
       std::ranges::reverse(stage.host_steps);
     }
@@ -108,7 +102,7 @@ class Cutter {
     Member& member = members_.emplace_back(graph_, node, owns_caches);
     const bool is_host_step = member.op.host_step != nullptr;
     Source source = is_host_step || member.keys ? Source::data : Source::constants;
-    for (const ValueId input : values_read(node)) {
+    for (const ValueId input : node.values_read()) {
       const Origin& origin = origins_[input];
       stage = std::max(stage, is_host_step ? origin.on_host : origin.traced);
       source =
@@ -146,8 +140,8 @@ class Cutter {
       segment.members.push_back(member);
       const bool steers = member.op.declaration->reads_data &&
                           std::ranges::any_of(member.node->outputs, [&](ValueId id) { return steering.contains(id); });
-      for (const ValueId input : steers ? values_read(*member.node) : host_inputs_of(member)) steering.insert(input);
-      for (const ValueId input : values_read(*member.node)) {
+      for (const ValueId input : steers ? member.node->values_read() : host_inputs_of(member)) steering.insert(input);
+      for (const ValueId input : member.node->values_read()) {
         const Origin& origin = origins_[input];
         const bool is_traced_here = origin.source == Source::constants || origin.on_host == stage + 1;
         if (!is_traced_here) inputs.insert(input);

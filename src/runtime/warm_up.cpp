@@ -1,5 +1,7 @@
 #include "runtime/warm_up.h"
 
+#include <ranges>
+
 namespace ortmlx {
 
 void warm_up(const GraphRunner& runner, const Options::InputShapes& shapes, int runs) {
@@ -15,12 +17,19 @@ void warm_up(const GraphRunner& runner, const Options::InputShapes& shapes, int 
     }
     for (int run = 0; run < runs; ++run) runner.run(inputs, Threads());
   };
+  const std::vector<KeySource> keys = runner.keys();
+  const auto seeds =
+      keys | std::views::transform([](const KeySource& key) { return key->load(); }) | std::ranges::to<std::vector>();
   // Ones suit masks and divisors, and zeros suit the indices of a table with one row.
-  try {
-    run_with(1);
-  } catch (const std::invalid_argument&) {
-    run_with(0);
+  for (const int value : {1, 0}) {
+    try {
+      run_with(value);
+      break;
+    } catch (const std::invalid_argument& error) {
+      if (value == 0) reject("option 'warm_up' ran the model on ones and on zeros, and both failed: ", error.what());
+    }
   }
+  for (size_t i = 0; i < keys.size(); ++i) *keys[i] = seeds[i];
 }
 
 }  // namespace ortmlx

@@ -4,16 +4,11 @@
 #include <set>
 
 #include "core/mlx.h"
-#include "core/timeline.h"
 
 namespace ortmlx {
 
 class Origins {
  public:
-  explicit Origins(Timeline& timeline) : timeline_(timeline) {}
-
-  Timeline& timeline() const { return timeline_; }
-
   // Gives the name to `results`, and to all that they are computed from that has none yet.
   void assign(const Arrays& results, const std::string& name);
 
@@ -32,7 +27,6 @@ class Origins {
   // Adds entries, and returns the ids of those that are new and of the known nodes that they read.
   std::pair<std::vector<uintptr_t>, std::set<uintptr_t>> enter(Arrays pending);
 
-  Timeline& timeline_;
   std::vector<std::string> names_;
   NodeMap<Entry> entries_;
 };

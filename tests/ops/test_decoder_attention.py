@@ -178,7 +178,7 @@ def other_cases():
         first = weight((6, 128, 32)), weight((6, 128))
         yield Case("MoE", *routed, *first, *second, normalize_routing_weights=1, **swiglu, **common)
         for bits, block in [(4, 0), (8, 0), (4, 16)]:
-            sizes = {"expert_weight_bits": bits} | ({"block_size": block} if block else {})
+            sizes = {"expert_weight_bits": bits, "weights_prepacked": 0} | ({"block_size": block} if block else {})
             yield Case("QMoE", *routed, *quantised([(128, 32), (32, 64)], bits, block), **sizes, **swiglu, **common)
 
     codes = weight((5, 32), np.dtype("u1"), 0, 255)

@@ -92,3 +92,17 @@ def test_impossible_regions(corner, image, ratio, backend):
     case = Case("RoiAlign", IMAGE, given([[corner, 0, 3, 3]]), given([image], i64), sampling_ratio=ratio)
     with pytest.raises(Exception, match=r"RoiAlign_0.*(index|box)"):
         session(case.graph.model(*case.outputs), backend).run(None, case.graph.feeds())
+
+
+test_extremes = table(
+    [
+        Case(
+            "GridSample",
+            IMAGE,
+            given([[[[3e38, -np.inf]]]] * 2),
+            padding_mode="border",
+            expect=lambda x, _: x[..., :1, -1:],
+        ),
+        Case("Resize", Random((2, 400, 3)), None, None, [2, 3, 5], mode="linear", antialias=1, roundings=20),
+    ]
+)

@@ -92,3 +92,28 @@ def test_support_vector_probabilities(classes, backend):
     np.testing.assert_array_equal(labels, their_labels)
     # ONNX Runtime iterates towards the solution, and stops at a residual of 0.005 / classes.
     np.testing.assert_allclose(chances, estimates, atol=5e-3)
+
+
+KEYS = np.random.default_rng(0).permutation(999).tolist()
+test_large_values = table(
+    [
+        ml("LabelEncoder", Random((500,), i64, -9, 1200), keys_int64s=KEYS, values_int64s=KEYS[::-1]),
+        ml(
+            "LabelEncoder",
+            given([np.nan, 2, 0.5, 9]),
+            keys_floats=[2.0, np.nan, -1.0],
+            values_int64s=[4, 5, 6],
+            expect=lambda _: [5, 4, -1, -1],
+        ),
+        ml(
+            "SVMRegressor",
+            given([[1e4, 1e4 + 1]]),
+            kernel_type="RBF",
+            kernel_params=[0.5, 0.0, 0.0],
+            n_supports=1,
+            support_vectors=[1e4, 1e4],
+            coefficients=[1.0],
+            rho=[0.0],
+        ),
+    ]
+)

@@ -230,6 +230,15 @@ test_layers = table(
         ms("FusedMatMul", X, X, transB=1, alpha=0.5, roundings=2),
         ms("FusedMatMul", Random((4, 2, 3)), Random((2, 4, 5)), transA=1, transBatchA=1, roundings=2),
         ms("CDist", Random((4, 3)), Random((5, 3)), metric="euclidean", roundings=4),
+        ms("Inverse", Given(np.diag(np.array([0, 1], f32))), expect=lambda x: x * np.nan),
+        ms(
+            "MultiHeadAttention",
+            *(Random((1, 3, 4)) for _ in range(3)),
+            None,
+            np.array([2, 0, 3, 0, 3], i32),
+            num_heads=2,
+            roundings=4,
+        ),
         ms("Inverse", Given(weight((3, 4, 4)) + 3 * np.eye(4, dtype=f32)), roundings=2),
     ]
 )

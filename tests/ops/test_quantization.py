@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from harness import Case, Given, Random, f32, given, i8, i32, i64, table, u8, weight
+from harness import Case, Given, Graph, Random, f32, given, i8, i32, i64, session, table, u8, weight
 
 
 def bytes_of(shape, dtype):
@@ -117,3 +117,9 @@ test_float8 = table(
 def test_sums_of_extreme_bytes_do_not_saturate(extreme, tuned):
     factor = np.full((40, 20), extreme, i8)
     Case("MatMulInteger", Random((7, 40), u8, 254, 255), factor, expect=lambda a: a.astype(int) @ factor).check(tuned)
+
+
+def test_floats_are_rounded_to_four_bits(backend):
+    g = Graph()
+    model = g.model(g.Cast(g.Cast(Random((3,)), to=22), to=3))
+    assert session(model, backend).run(None, {"v0": np.array([1.6, -1.6, 2.5], f32)})[0].tolist() == [2, -2, 2]

@@ -36,3 +36,17 @@ def test_seeded_draws_are_new_in_each_run_and_repeat_in_each_session(draw, mean,
 
 def test_unseeded_sessions_differ(backend):
     assert not np.array_equal(*(runs(DRAWS["uniform"][0], backend) for _ in range(2)))
+
+
+def test_half_precision_stays_below_the_upper_bound(backend):
+    g = Graph()
+    ours = session(g.model(g.RandomUniform(shape=[100_000], dtype=TensorProto.FLOAT16)), backend)
+    assert 0.999 < ours.run(None, {})[0].max() < 1
+
+
+def test_warming_up_leaves_the_series_as_it_is(backend):
+    g = Graph()
+    model = g.model(g.RandomUniformLike(Random((2,)), seed=1.0))
+    np.testing.assert_array_equal(
+        *(session(model, backend | more).run(None, g.feeds()) for more in ({}, {"warm_up": "v0=2"}))
+    )

@@ -73,3 +73,7 @@ test_normalizations = table(
     + [Case("BatchNormalization", Random((2, 6, 5)), *channels(f32), training_mode=1, outputs=3)]
     + [Case("InstanceNormalization", Random((2, 6, 5, 7), t), *channels(t)[:2]) for t in (f32, f16)]
 )
+
+
+def test_long_columns(tuned):
+    Case("ReduceMean", Given(np.full((1, 16384, 8), 0.1, f32)), [1], expect=lambda x: x[:, :1]).check(tuned)

@@ -77,3 +77,21 @@ test_einsum = table(
         einsum("ij,jk", (2, 0), (0, 3)),
     ]
 )
+
+
+test_an_empty_sequence = table(
+    [
+        Case(
+            "GRU",
+            Random((2, 2, 3)),
+            weight((1, 6, 3)),
+            weight((1, 6, 2)),
+            None,
+            given([0, 2], i32),
+            Random((1, 2, 2)),
+            hidden_size=2,
+            outputs=2,
+            roundings=4,
+        )
+    ]
+)

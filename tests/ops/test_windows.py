@@ -69,3 +69,15 @@ test_pooling = table(
     + [Case("LpPool", Random(x), p=p, **a) for x, a in POOLS[:2] for p in (2, 3)]
     + [Case(f"Global{op}Pool", Random((2, 9, 7, 5), t)) for op in ("Average", "Max", "Lp") for t in (f32, f16)]
 )
+
+
+test_windows_beyond_the_input = table(
+    [
+        *(Case(op, Random((1, 2, 1, 1)), kernel_shape=[2, 2], strides=[2, 2]) for op in ("MaxPool", "AveragePool")),
+        Case("MaxPool", Random((1, 2, 2, 2)), kernel_shape=[3, 3]),
+        Case(
+            "ConvTranspose", Random((1, 8, 4, 4)), weight((8, 8, 3, 3)), dilations=[60, 2], strides=[1, 3], roundings=4
+        ),
+        Case("ConvTranspose", Random((1, 8, 1, 1)), weight((8, 8, 1, 1)), strides=[20000, 20000], roundings=4),
+    ]
+)

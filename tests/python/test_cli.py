@@ -8,7 +8,7 @@ import onnx
 import onnx.parser
 import pytest
 
-import decoders
+import llama
 import models
 from harness import Graph, Random, f16, f32, weight
 from onnxruntime_ep_mlx import EP_NAME, _installation
@@ -73,7 +73,7 @@ def test_explain_groups_declined_nodes_and_keeps_names_as_text(command, tmp_path
     [
         (lambda: models.exported("bert-tiny"), "match"),
         (lambda: models.exported("bert-tiny", "fp16"), "rounding"),
-        (lambda: decoders.written("tiny", "fp32", "cpu"), "match"),
+        (lambda: llama.written("tiny", "fp32", "cpu"), "match"),
     ],
 )
 def test_verify_passes(model, verdict, command):
@@ -168,3 +168,25 @@ def test_the_inputs_of_a_decoder_with_an_encoder_fit_each_other():
     feeds = make_feeds(onnx.helper.make_model(graph), Namespace(inputs=None, shape=[]))
     assert [x.shape for x in feeds.values()] == [(1, 32), (1, 32, 8), (1, 2, 0, 4), (1, 2, 32, 4)]
     assert feeds["encoder_hidden_states"].any()
+
+
+def test_a_value_with_an_equals_sign(command, tmp_path):
+    g = Graph()
+    assert command("verify", saved(g, chain(g), tmp_path / "m.onnx"), "--option", "warm_up=v0=2x8")[0] == 0
+
+
+def test_a_model_that_the_provider_declines_is_not_verified(tmp_path, capsys):
+    g = Graph()
+    assert main(["verify", str(saved(g, g.Cast(Random((2, 8)), to=8), tmp_path / "m.onnx"))]) == 2
+    assert "takes none" in capsys.readouterr().err
+
+
+def test_a_failed_benchmark_leaves_the_old_plot(tmp_path):
+    (plot := tmp_path / "p.png").write_text("old")
+    assert (main(["bench", str(tmp_path / "none.onnx"), "--plot", str(plot)]), plot.read_text()) == (2, "old")
+
+
+def test_a_sweep_keeps_the_other_sizes(tmp_path):
+    g = Graph()
+    model = onnx.load(saved(g, g.Neg(Random((2, 8))), tmp_path / "m.onnx", shape=("rows", None)))
+    assert make_feeds(model, Namespace(inputs=None, shape=[("v0", [1, 7])]), {"rows": 4})["v0"].shape == (4, 7)

@@ -114,3 +114,13 @@ def test_the_tuning_cache_survives_damage(tuned, tmp_path):
         tune(tmp_path)
         assert int(file.read_text()) < 99
     tune(file / "not a folder")
+
+
+def test_a_relative_trace_stays_in_its_folder(tuned, tmp_path, monkeypatch):
+    g, model = layer()
+    monkeypatch.chdir(tmp_path)
+    ours = session(model, tuned | {"trace": "trace.json"})
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir("other")
+    ours.run(None, g.feeds())
+    assert events(tmp_path / "trace.json", "run")

@@ -94,3 +94,18 @@ def test_the_plan_for_a_growing_shape_is_made_ahead(backend, tmp_path):
     assert [event["name"] for event in json.loads(trace.read_text())].count("plan found") == 1
     with pytest.raises(Exception, match="Gather"):
         ours.run(None, {"v0": np.ones(4, f32)})
+
+
+def test_an_output_bound_to_an_input_that_another_passes_on(backend):
+    g = Graph()
+    x = g.value(Random((4,)))
+    passed = g.SequenceAt(g.SequenceConstruct(x, x), given(0, i64))
+    outputs = passed, g.Add(x, passed)
+    ours, memory = session(g.model(*outputs), backend), np.arange(4, dtype=f32)
+    binding = ours.io_binding()
+    for name, value in (g.feeds() | {x: memory}).items():
+        binding.bind_cpu_input(name, value)
+    binding.bind_output(outputs[0])
+    binding.bind_output(outputs[1], "cpu", 0, f32, memory.shape, memory.ctypes.data)
+    ours.run_with_iobinding(binding)
+    np.testing.assert_array_equal([binding.get_outputs()[0].numpy(), memory], [[0, 1, 2, 3], [0, 2, 4, 6]])

@@ -3,7 +3,7 @@
 import argparse
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -12,11 +12,15 @@ from rich.console import Console
 FAILED, UNUSABLE = 1, 2
 
 
-def _assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.rpartition("=")
+def _assignment(text: str, split: Callable[[str, str], tuple[str, str, str]] = str.rpartition) -> tuple[str, str]:
+    name, equals, value = split(text, "=")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
     return name, value
+
+
+def _option(text: str) -> tuple[str, str]:
+    return _assignment(text, str.partition)
 
 
 def _positive(text: str) -> int:
@@ -46,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument("--shape", type=_shape, action="append", default=[], metavar="INPUT=1x128")
     model.add_argument("--inputs", type=Path, metavar="FILE.npz", help="values for some or all inputs")
     model.add_argument(
-        "--option", type=_assignment, action="append", default=[], metavar="KEY=VALUE", help="a provider option"
+        "--option", type=_option, action="append", default=[], metavar="KEY=VALUE", help="a provider option"
     )
 
     parser = argparse.ArgumentParser(prog="ort-mlx", description=__doc__)

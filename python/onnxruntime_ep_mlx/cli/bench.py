@@ -1,6 +1,8 @@
 """How fast a model runs, beside the other installed providers, each in a fresh process."""
 
+import io
 import multiprocessing
+import os
 import resource
 import shutil
 import subprocess
@@ -9,6 +11,7 @@ import time
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import onnxruntime as ort
@@ -85,7 +88,7 @@ def _measure(arguments: Namespace, provider: str, feeds: Feeds) -> list[Report]:
     return [row | common for row in rows]
 
 
-def _plot(rows: list[Report], dimension: str, path: Path) -> None:
+def _plot(rows: list[Report], dimension: str, path: Path, file: BinaryIO | None = None) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(layout="constrained")
@@ -100,13 +103,15 @@ def _plot(rows: list[Report], dimension: str, path: Path) -> None:
     axes.set_xlabel(dimension, parse_math=False)
     axes.set(ylabel="median ms", ylim=0)
     axes.legend()
-    figure.savefig(path)
+    figure.savefig(file or path, format=path.suffix[1:] or None)
 
 
 def run(arguments: Namespace, progress: Progress) -> Report:
     if arguments.plot:
         # Before the measurements, which a failure would waste.
-        _plot([{"provider": "", "threads": 0, "p50_ms": 1}], "", arguments.plot)
+        _plot([{"provider": "", "threads": 0, "p50_ms": 1}], "", arguments.plot, io.BytesIO())
+        if not os.access(arguments.plot if arguments.plot.exists() else arguments.plot.parent, os.W_OK):
+            raise ValueError(f"{arguments.plot} cannot be written")
     model = read_model(arguments.model)
     dimension, sizes = arguments.sweep or ("", [0])
     others = [name for name in ort.get_available_providers() if name not in (EP_NAME, "AzureExecutionProvider")]

@@ -94,7 +94,8 @@ def make_feeds(
     for number, (name, value) in enumerate(inputs.items()):
         declared = _dimensions(value)
         guessed = [d if isinstance(d, int) else _guess(value, axis, d, known) for axis, d in enumerate(declared)]
-        shape = shapes[name] if name in shapes and not dimensions else guessed
+        swept = {axis: guessed[axis] for axis, d in enumerate(declared) if d in (dimensions or {})}
+        shape = [swept.get(axis, size) for axis, size in enumerate(shapes.get(name, guessed))]
         length = shape[-1] if number == 0 and shape else length
         if name not in feeds:
             feeds[name] = np.asarray(_values(model, value, shape, length, 1000 * seed + number)).astype(_dtype(value))

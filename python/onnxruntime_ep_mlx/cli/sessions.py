@@ -55,6 +55,7 @@ def open_session(
         settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder.resolve()))
     source = model if isinstance(model, Path) else model.SerializeToString()
     if provider == EP_NAME:
+        settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         append_to_session_options(settings, options)
         return ort.InferenceSession(source, settings, enable_fallback=0)
     if provider == "CUDAExecutionProvider":

@@ -61,6 +61,8 @@ class _Judge:
     def differences(self, model: ModelProto, feeds: Feeds, other_feeds: Feeds | None = None) -> dict[str, list[float]]:
         """Return for each output the difference in the first run, and in a replay after runs on other values."""
         ours, theirs = (open_session(model, name, self.options, self.folder) for name in (EP_NAME, CPU))
+        if model is self.model and all(part.ep_name != EP_NAME for part in ours.get_provider_graph_assignment_info()):
+            raise ValueError("the provider takes none of its nodes. For the reasons, run: ort-mlx explain")
         expected = theirs.run(None, feeds)
         first = ours.run(None, feeds)
         for _ in range(GPU_RUNS if default_device() == "gpu" and self.options.get("device") != "cpu" else 1):

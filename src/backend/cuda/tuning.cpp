@@ -5,6 +5,7 @@
 
 #include "backend/cuda/blas.h"
 #include "backend/cuda/tuning_cache.h"
+#include "core/bytes.h"
 
 namespace ortmlx::cuda {
 namespace {
@@ -27,12 +28,10 @@ double multiplications(const MatrixJob& job) {
 // Everything that a launcher depends on.
 std::string key_of(const Gpu& gpu, const MatrixJob& job, const Operands& operands) {
   std::string key;
-  const auto append = [&](const auto&... values) {
-    (key.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
-  };
-  append(gpu.id, gpu.settings.allow_tf32, alignment_of(operands), job.batch.shape, job.batch.strides, job.result_stride,
-         job.left_stride, job.right_stride, job.alpha, job.rows, job.columns, job.depth, job.type, job.activation,
-         job.has_bias, job.has_residual, job.right_is_constant, job.windowed, job.window);
+  append_bytes(key, gpu.id, gpu.settings.allow_tf32, alignment_of(operands), job.batch.shape, job.batch.strides,
+               job.result_stride, job.left_stride, job.right_stride, job.alpha, job.rows, job.columns, job.depth,
+               job.type, job.activation, job.has_bias, job.has_residual, job.right_is_constant, job.windowed,
+               job.window);
   return key;
 }
 

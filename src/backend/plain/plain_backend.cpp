@@ -4,7 +4,7 @@
 
 #include "backend/plain/mlx_settings.h"
 #include "core/mlx_thread.h"
-#include "fused/pointwise.h"
+#include "fused/check.h"
 #include "fused/repeat.h"
 
 namespace ortmlx::plain {
@@ -15,14 +15,18 @@ constexpr int kRunsBeforeCompiling = 4;
 
 constexpr size_t kBytesPerNode = 1024;
 
+// On the CPU, it would need a C++ compiler at run time.
+bool compiles(mx::Device device, const GpuSettings& settings) {
+  return device == mx::Device::gpu && settings.replays && !settings.deterministic;
+}
+
 class PlainExecutable final : public Executable {
  public:
   PlainExecutable(const Tape& tape, mx::Device device, const GpuSettings& settings)
       : tape_(with_check_results(tape)),
         device_(device),
         allow_tf32_(settings.allow_tf32),
-        // On the CPU, compiling would need a C++ compiler at run time.
-        compiles_(device == mx::Device::gpu && settings.replays && !settings.deterministic) {
+        compiles_(compiles(device, settings)) {
     fused::expand(tape_, [](const array&) { return false; });
     // MLX's compiler writes captured scalars into kernels with seven digits, so constants are arguments.
     for (const array& node : tape_.nodes()) {
@@ -141,7 +145,7 @@ class PlainBackend final : public Backend {
   }
 
   bool is_plain() const override { return true; }
-  int runs_until_warm() const override { return kRunsBeforeCompiling + 1; }
+  int runs_until_warm() const override { return compiles(device_, settings_) ? kRunsBeforeCompiling + 1 : 1; }
 
  private:
   mx::Device device_;

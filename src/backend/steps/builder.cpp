@@ -1,20 +1,17 @@
 #include "backend/steps/builder.h"
 
-#include "tape/origins.h"
-
 #include <cstring>
+
+#include "core/timeline.h"
+#include "tape/origins.h"
 
 namespace ortmlx::steps {
 namespace {
 
 void append_layout(std::string& key, const View& view) {
-  const auto append = [&](int64_t value) { key.append(reinterpret_cast<const char*>(&value), sizeof value); };
-  append(static_cast<int64_t>(view.type));
-  append(view.offset);
-  append(view.rank());
+  append_bytes(key, view.type, view.offset, view.rank());
   for (int axis = 0; axis < view.rank(); ++axis) {
-    append(view.shape[axis]);
-    append(view.shape[axis] == 1 ? 0 : view.strides[axis]);
+    append_bytes(key, view.shape[axis], view.shape[axis] == 1 ? int64_t{0} : view.strides[axis]);
   }
 }
 
@@ -27,6 +24,12 @@ bool is_one_to_one(const View& view) {
     reach += std::abs(view.strides[*axis]) * (view.shape[*axis] - 1);
   }
   return true;
+}
+
+int64_t elements_read_once(const std::vector<Builder::Piece>& pieces) {
+  int64_t count = 0;
+  for (const Builder::Piece& piece : pieces) count += is_one_to_one(piece.from) ? piece.from.count() : 0;
+  return count;
 }
 
 }  // namespace
@@ -107,8 +110,7 @@ void Builder::copy_padded(View to, const View& from, const Shape& starts, const 
 WeightPtr Builder::assemble_weight(Weight& source, const View& whole, const std::vector<Piece>& pieces) const {
   auto result = std::make_shared<Weight>(whole.type, whole.shape);
   const HostCopy copy = target_.host_copy();
-  int64_t covered = 0;
-  for (const Piece& piece : pieces) covered += is_one_to_one(piece.from) ? piece.from.count() : 0;
+  const int64_t covered = elements_read_once(pieces);
   if (covered < result->count()) std::memset(result->bytes().get(), 0, result->size());
   const Bytes bytes = source.bytes();
   for (const Piece& piece : pieces) copy(piece.to, result->bytes().get(), piece.from, bytes.get());
@@ -138,7 +140,16 @@ View Builder::assemble(View whole, std::vector<Piece> pieces) {
     append_layout(key, piece.to);
     append_layout(key, piece.from);
   }
-  whole.buffer = constant(source->form(key, [&] { return assemble_weight(*source, whole, pieces); })).buffer;
+  const auto make = [&] { return assemble_weight(*source, whole, pieces); };
+  if (elements_read_once(pieces) * size_of(pieces[0].from.type) == source->size()) {
+    whole.buffer = constant(source->form(key, make)).buffer;
+    return whole;
+  }
+  // Which part is read may follow from the signature, so the plans that read it own it.
+  const WeightPtr part = source->part(key, make);
+  if (part.use_count() == 1) schedule_.part_bytes += part->size();
+  schedule_.weights.push_back(part);
+  whole.buffer = constant(part).buffer;
   return whole;
 }
 
@@ -172,6 +183,7 @@ uint64_t Builder::add_check(const fused::Check& check) {
 
 void Builder::count_nested(const Schedule& body, int trips) {
   schedule_.nested_steps += body.steps.size() + body.nested_steps;
+  schedule_.part_bytes += body.part_bytes;
   schedule_.nested_calls += body.calls() * trips;
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "fused/pointwise.h"
+
 namespace ortmlx::steps {
 namespace {
 
@@ -31,8 +33,8 @@ WeightPtr single_weight(const array& node) {
 
 // True if the result is one of the arguments or a truth value, and so needs no rounding.
 bool is_exact(Opcode opcode) {
-  return opcode == Opcode::select || opcode == Opcode::Maximum || opcode == Opcode::Minimum ||
-         opcode == Opcode::check_index || opcode == Opcode::check_nonzero || opcode >= Opcode::LogicalAnd;
+  return opcode == Opcode::select || opcode == Opcode::Maximum || opcode == Opcode::Minimum || is_check(opcode) ||
+         opcode >= Opcode::LogicalAnd;
 }
 
 // Writes a group in single-assignment form, where a value is the number of its instruction.
@@ -114,7 +116,8 @@ class Compiler {
     if (const auto* activation = fused::as<fused::Activate>(node)) {
       immediate = static_cast<uint64_t>(activation->kind);
     } else if (const auto* check = fused::as<fused::Check>(node)) {
-      opcode = check->kind == fused::Check::Kind::index ? Opcode::check_index : Opcode::check_nonzero;
+      if (check->kind == fused::Check::Kind::position) opcode = Opcode::check_position;
+      if (check->kind == fused::Check::Kind::nonzero) opcode = Opcode::check_nonzero;
       immediate = builder_.add_check(*check) << 32U | static_cast<uint64_t>(check->size);
     } else if (opcode == Opcode::convert && type == Type::boolean) {
       opcode = Opcode::NotEqual;

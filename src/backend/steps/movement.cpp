@@ -1,4 +1,4 @@
-// Primitives that only move data: views, concatenation, padding and gathers.
+// Views, concatenation, padding, and gathers, plain and weighted.
 #include "backend/steps/primitives.h"
 #include "fused/blend.h"
 

@@ -29,7 +29,7 @@ ORTMLX_ANYWHERE constexpr Type domain_of(Type type) {
 // clang-format off
 #define ORTMLX_FLOAT_FUNCTIONS(X)                                                            \
   X(ArcCos, std::acos(a))     X(ArcCosh, std::acosh(a))   X(ArcSin, std::asin(a))            \
-  X(ArcSinh, std::asinh(a))   X(ArcTan, std::atan(a))     X(ArcTan2, std::atan2(a, b))       \
+  X(ArcSinh, std::asinh(a))   X(ArcTan, std::atan(a))                                        \
   X(ArcTanh, std::atanh(a))   X(Ceil, std::ceil(a))       X(Cos, std::cos(a))                \
   X(Cosh, std::cosh(a))       X(Divide, a / b)            X(Erf, std::erf(a))                \
   X(Exp, std::exp(a))         X(Expm1, std::expm1(a))     X(Floor, std::floor(a))            \
@@ -64,12 +64,15 @@ enum class Opcode : uint8_t {
   select,         // a ? b : c.
   activate,       // The Activation numbered `immediate`.
   check_index,    // The upper half of `immediate` numbers the check; the lower is the size of the axis.
+  check_position, // The same, but it may not count from the end.
   check_nonzero,  // The upper half of `immediate` numbers the check.
 #define ORTMLX_ENUMERATOR(name, value) name,
   ORTMLX_ALL_FUNCTIONS(ORTMLX_ENUMERATOR)
 #undef ORTMLX_ENUMERATOR
 };
 // clang-format on
+
+constexpr bool is_check(Opcode opcode) { return opcode >= Opcode::check_index && opcode <= Opcode::check_nonzero; }
 
 struct Instruction {
   Opcode opcode;
@@ -184,8 +187,9 @@ template <class T>
 ORTMLX_ANYWHERE T checked(const Instruction& instruction, T x, Fault& fault) {
   const auto value = static_cast<int64_t>(x);
   const auto size = static_cast<int64_t>(instruction.immediate & 0xFFFFFFFFU);
-  const bool is_index = instruction.opcode == Opcode::check_index;
-  if (is_index ? value >= -size && value < size : value != 0) return x;
+  const bool is_index = instruction.opcode != Opcode::check_nonzero;
+  const int64_t least = instruction.opcode == Opcode::check_index ? -size : 0;
+  if (is_index ? value >= least && value < size : value != 0) return x;
   fault = {static_cast<int64_t>(instruction.immediate >> 32U), value};
   return is_index ? 0 : 1;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/steps/kernel.h"
-#include "fused/pointwise.h"
+#include "fused/check.h"
 
 namespace ortmlx::steps {
 
@@ -40,11 +40,12 @@ struct Schedule {
   size_t arena_bytes = 0;
   size_t nested_steps = 0;  // In the bodies of loops.
   size_t nested_calls = 0;  // The same, counting every trip.
+  size_t part_bytes = 0;    // Of the copies of parts of weights that were made for it.
   std::shared_ptr<Checks> checks;
   std::vector<std::shared_ptr<void>> weights;  // What the absolute addresses point into.
 
   // Roughly, counting each step's job.
-  size_t own_bytes() const { return (steps.size() + nested_steps) * sizeof(ElementwiseJob); }
+  size_t own_bytes() const { return part_bytes + (steps.size() + nested_steps) * sizeof(ElementwiseJob); }
   size_t calls() const { return steps.size() + nested_calls; }
 
   void throw_if_failed(const Fault& fault) const {

@@ -196,7 +196,7 @@ inline BlockFunction block_function(const Instruction& instruction) {
                          []<class From>(From) -> BlockFunction { return scalar_loop<From, Cast<From, T>>; });
     }
     if constexpr (std::is_integral_v<T>) {
-      if (opcode == Opcode::check_index || opcode == Opcode::check_nonzero) return check_loop<T>;
+      if (is_check(opcode)) return check_loop<T>;
     } else {
       if (opcode == Opcode::activate) return activate_loop<T>;
     }

@@ -1,4 +1,4 @@
-// Gathers: whole rows where an index stays the same along the innermost axis, else single elements.
+// Gathers, plain and weighted. They take whole rows where an index stays the same along the innermost axis.
 #include "backend/cpu/kernels/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE

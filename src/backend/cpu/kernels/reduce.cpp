@@ -115,14 +115,22 @@ class Reduction {
   void reduce_columns(T* results, Offsets<2> at, int count, int64_t begin, int64_t end) const {
     HWY_ALIGN T totals[kReducedColumns];
     HWY_ALIGN T block[kReducedColumns];
-    std::fill_n(totals, round_up(count, kStep), kIdentity);
+    HWY_ALIGN T partials[kReducedColumns];
     const int64_t stride = job_.kept.inner_stride(1);
-    for (int64_t term = begin; term < end; ++term) {
-      const T* from = data_ + at.of[1] + job_.reduced.at(term).of[0];
-      if (stride != 1) from = gather_block(block, from, 0, stride, 1, count);
+    const auto add = [&](T* to, const T* from) ORTMLX_INLINED {
       for_each_vector<kStep>(count, [&](int64_t i, int64_t n) ORTMLX_INLINED {
-        hn::Store(combine(hn::Load(Tag(), totals + i), load(Tag(), from + i, n)), Tag(), totals + i);
+        hn::Store(combine(hn::Load(Tag(), to + i), load(Tag(), from + i, n)), Tag(), to + i);
       });
+    };
+    // In blocks, as for a row.
+    for (int64_t first = begin; first < end || first == begin; first += kReducedColumns) {
+      T* sums = first == begin ? totals : partials;
+      std::fill_n(sums, round_up(count, kStep), kIdentity);
+      for (int64_t term = first; term < std::min(first + kReducedColumns, end); ++term) {
+        const T* from = data_ + at.of[1] + job_.reduced.at(term).of[0];
+        add(sums, stride == 1 ? from : gather_block(block, from, 0, stride, 1, count));
+      }
+      if (first > begin) add(totals, partials);
     }
     const int64_t step = job_.kept.inner_stride(0);
     for (int i = 0; i < count; ++i) results[at.of[0] + i * step] = scaled(totals[i]);

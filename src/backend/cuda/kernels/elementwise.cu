@@ -143,6 +143,7 @@ class Interpreter {
         }
         return;
       case Opcode::check_index:
+      case Opcode::check_position:
       case Opcode::check_nonzero:
         for (int i = 0; i < count_; ++i) lanes<T>(in.result)[i] = checked(in, lanes<T>(in.a)[i], *fault_);
         return;

@@ -1,4 +1,4 @@
-// Gathers and plain copies, in the widest units that their layouts allow.
+// Copies and gathers, plain and weighted, in the widest units that their layouts allow.
 #include <optional>
 
 #include "backend/cuda/kernels/device.cuh"

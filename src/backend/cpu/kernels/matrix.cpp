@@ -103,9 +103,11 @@ class Multiplier {
                          : packed(operands.get<float>(2) + at.of[2] + slice.start * job_.unpacked_stride + column,
                                   slice.length, tile.columns);
         factor += depth * width * element_size;
-        // One tile reads the panel only once, so fetching far ahead would only take turns with it.
+        // One tile reads the panel only once, so fetching far ahead would only take turns with it. A single row
+        // reads in several places at once, and fetches the same places of the next slice.
         const bool streams = rows <= kTileRows;
-        tile.prefetch = reinterpret_cast<uintptr_t>(streams ? factor - depth * width * element_size + 4096 : factor);
+        tile.prefetch =
+            reinterpret_cast<uintptr_t>(streams && rows > 1 ? factor - depth * width * element_size + 4096 : factor);
         tile.prefetch_step = static_cast<int>(
             streams ? width * element_size
                     : std::min<int64_t>(ceil_div<int64_t>(width * element_size, ceil_div(rows, kTileRows)), 64));

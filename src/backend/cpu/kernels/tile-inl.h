@@ -65,6 +65,10 @@ struct SmallByteTerms : ByteTerms {
   }
 };
 
+HWY_INLINE void fetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 template <class Terms, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
   const int last_count = tile.columns - (kVectors - 1) * kLanes;
@@ -85,8 +89,33 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   const int64_t prefetch_step = tile.prefetch_step;
   for (int run = 0; run < tile.run_count; ++run) {
     const int64_t end = tile.runs[run] + tile.run_length;
-    for (int64_t k = tile.runs[run]; k < end; ++k, panel += kVectors * kLanes, prefetch += prefetch_step) {
-      __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    int64_t k = tile.runs[run];
+    // A single row waits for memory, which serves several streams faster than one.
+    if constexpr (kRows == 1) {
+      constexpr int kStreams = 4;
+      const int64_t share = tile.run_length / kStreams;
+      Floats parts[kStreams][kVectors];
+      for (auto& part : parts) std::ranges::fill(part, splat(0));
+      for (int64_t i = 0; i < share; ++i) {
+        HWY_UNROLL(4)
+        for (int64_t stream = 0; stream < kStreams; ++stream) {
+          const int64_t step = stream * share + i;
+          fetch(prefetch + step * prefetch_step);
+          for_each_sum([&](int, int v, int) ORTMLX_INLINED {
+            const Floats weights = hn::LoadU(kFloats, panel + (step * kVectors + v) * kLanes);
+            parts[stream][v] = Terms::multiply_add(splat(tile.left[0][k + step]), weights, parts[stream][v]);
+          });
+        }
+      }
+      for (const auto& part : parts) {
+        for_each_sum([&](int, int v, int) ORTMLX_INLINED { sums[0][v] = Terms::add(sums[0][v], part[v]); });
+      }
+      k += kStreams * share;
+      panel += kStreams * share * kVectors * kLanes;
+      prefetch += kStreams * share * prefetch_step;
+    }
+    for (; k < end; ++k, panel += kVectors * kLanes, prefetch += prefetch_step) {
+      fetch(prefetch);
       for_each_sum([&](int row, int v, int) ORTMLX_INLINED {
         sums[row][v] =
             Terms::multiply_add(splat(tile.left[row][k]), hn::LoadU(kFloats, panel + v * kLanes), sums[row][v]);

@@ -80,6 +80,16 @@ array after_past(const Value& past, const array& x) {
   return past ? mx::concatenate({with_rank(*past, 4, "the past"), x}, 2) : x;
 }
 
+Arrays for_each_sequence(const std::vector<int>& starts,
+                         const std::function<Arrays(int sequence, int start, int stop)>& layer) {
+  std::array<Arrays, 2> parts;
+  for (int sequence = 0; sequence + 1 < std::ssize(starts); ++sequence) {
+    const Arrays results = layer(sequence, starts[sequence], starts[sequence + 1]);
+    for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
+  }
+  return {mx::concatenate(parts[0], 0), mx::concatenate(parts[1], 0)};
+}
+
 std::vector<int> sequence_starts(const Inputs& in, size_t index, int tokens) {
   const std::vector<int64_t> starts = in.integers(index);
   if (starts.size() < 2 || starts.front() != 0 || starts.back() != tokens || !std::ranges::is_sorted(starts)) {

@@ -47,4 +47,8 @@ array first_angles(const array& angles, int pairs);
 // Rotates the leading elements of each head by angles whose cosines and sines are [batch, positions, pairs].
 array rotate(const array& heads, const array& cosines, const array& sines, bool interleaved);
 
+// Runs `layer` on the tokens [start, stop) of each sequence, and joins its results along their first axes.
+Arrays for_each_sequence(const std::vector<int>& starts,
+                         const std::function<Arrays(int sequence, int start, int stop)>& layer);
+
 }  // namespace ortmlx::ops

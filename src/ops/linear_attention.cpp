@@ -1,8 +1,8 @@
-// Decoder layers that carry a state of fixed size: linear attention, causal convolutions, and their gates.
+// Decoder layers that carry a state of fixed size: linear attention, and its gates.
 #include "fused/pointwise.h"
+#include "fused/product.h"
 #include "fused/repeat.h"
 #include "fused/statistics.h"
-#include "fused/window.h"
 #include "ops/arithmetic.h"
 #include "ops/attention.h"
 #include "ops/registry.h"
@@ -10,12 +10,6 @@
 
 namespace ortmlx::ops {
 namespace {
-
-void require_defaults(const Node& node, std::initializer_list<std::pair<const char*, int64_t>> attributes) {
-  for (const auto& [key, usual] : attributes) {
-    if (node.integer(key, usual) != usual) reject("attribute '", key, "' is implemented only as ", usual);
-  }
-}
 
 // From [batch, heads, ...] with fewer heads, each of which is shared by neighbours.
 array shared_among(const array& x, int heads) {
@@ -74,17 +68,6 @@ Lowering linear_attention(const Node& node) {
     return Arrays{mx::astype(merge_heads(results[0]), in[0].dtype()),
                   mx::astype(results[1], in[in.has(3) ? 3 : 0].dtype())};
   };
-}
-
-// Runs `layer` on the tokens [start, stop) of each sequence, and joins its results along their first axes.
-Arrays for_each_sequence(const std::vector<int>& starts,
-                         const std::function<Arrays(int sequence, int start, int stop)>& layer) {
-  std::array<Arrays, 2> parts;
-  for (int sequence = 0; sequence + 1 < std::ssize(starts); ++sequence) {
-    const Arrays results = layer(sequence, starts[sequence], starts[sequence + 1]);
-    for (size_t i = 0; i < parts.size(); ++i) parts[i].push_back(results[i]);
-  }
-  return {mx::concatenate(parts[0], 0), mx::concatenate(parts[1], 0)};
 }
 
 // As [tokens, heads, size]: queries, keys and values.
@@ -154,62 +137,6 @@ Lowering gated_delta_net(const Node& node) {
   };
 }
 
-struct CausalConv {
-  explicit CausalConv(const Node& node)
-      : dilation(node.count("dilation", 1)),
-        activation(node.choice("activation", {"none", "silu", "swish"}) == "none" ? Activation::none
-                                                                                  : Activation::silu) {
-    require_defaults(node, {{"ndim", 1},
-                            {"state_window", 0},
-                            {"state_update_capacity", 0},
-                            {"state_length", 0},
-                            {"input_channels", 0},
-                            {"input_channel_offset", 0},
-                            {"state_channels_last", -1}});
-    if (node.has_output(2)) reject("state_update is not implemented");
-  }
-
-  // The input and the state are [batch, channels, time].
-  Arrays run(const array& x, const array& weights, const Value& bias, const Value& state) const {
-    const int channels = with_rank(x, 3, "the input").shape(1);
-    const int taps = with_rank(weights, 3, "the weight").shape(2);
-    const Shape carried{x.shape(0), channels, to_size(int64_t{taps - 1} * dilation)};
-    const array joined =
-        mx::concatenate({state ? with_shape(*state, carried, "the state") : filled(carried, 0, x.dtype()), x}, 2);
-    if (bias) with_shape(*bias, {channels}, "the bias");
-    const array y = fused::conv(joined, with_shape(weights, {channels, 1, taps}, "the weight"), bias,
-                                {{taps}, {1}, {dilation}, {0}, {0}, {x.shape(2)}}, channels);
-    return {fused::activate(y, activation), slice_axis(joined, 2, x.shape(2), joined.shape(2))};
-  }
-
-  int dilation;
-  Activation activation;
-};
-
-Lowering causal_conv(const Node& node) {
-  return [conv = CausalConv(node), is_channels_last = node.flag("channels_last")](const Inputs& in) {
-    if (!is_channels_last) return conv.run(in[0], in[1], in.optional(2), in.optional(3));
-    const auto channels_first = [](const array& x) { return mx::swapaxes(mx::flatten(x, 2), 1, 2); };
-    Arrays results =
-        conv.run(channels_first(in[0]), in[1], in.optional(2), in.has(3) ? Value(channels_first(in[3])) : std::nullopt);
-    for (array& y : results) y = split_axis(mx::swapaxes(y, 1, 2), 2, {in[0].shape().begin() + 2, in[0].shape().end()});
-    return results;
-  };
-}
-
-Lowering packed_causal_conv(const Node& node) {
-  if (node.has_input(6)) reject("kernel_delta is not implemented");
-  return [conv = CausalConv(node)](const Inputs& in) {
-    return for_each_sequence(
-        sequence_starts(in, 2, with_rank(in[0], 2, "the input").shape(0)), [&](int sequence, int start, int stop) {
-          const array x = mx::expand_dims(mx::transpose(slice_axis(in[0], 0, start, stop)), 0);
-          const Arrays results = conv.run(x, in[1], in.optional(3),
-                                          slice_axis(with_rank(in[4], 3, "initial_state"), 0, sequence, sequence + 1));
-          return Arrays{mx::transpose(mx::squeeze(results[0], 0)), results[1]};
-        });
-  };
-}
-
 void declare_gates(Registry& op) {
   op("LinearAttentionGate", kMicrosoft).lower([](const Inputs& in) {
     const Shape heads{with_rank(in[0], 3, "a").shape(2)};
@@ -240,12 +167,8 @@ void declare_gates(Registry& op) {
 }  // namespace
 
 void declare_linear_attention(Registry& op) {
-  for (const char* domain : {"", kMicrosoft}) {
-    op("LinearAttention", domain).build(linear_attention);
-    op("CausalConvWithState", domain).build(causal_conv);
-  }
+  for (const char* domain : {"", kMicrosoft}) op("LinearAttention", domain).build(linear_attention);
   op("GatedDeltaNet", kMicrosoft).host_inputs({3}).build(gated_delta_net);
-  op("VarlenCausalConvWithState", kMicrosoft).host_inputs({2}).build(packed_causal_conv);
   declare_gates(op);
 }
 

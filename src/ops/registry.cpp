@@ -128,7 +128,8 @@ const Registry& registry() {
                                declare_group_query_attention,
                                declare_linear_attention,
                                declare_support_vectors,
-                               declare_text}) {
+                               declare_text,
+                               declare_causal_convolutions}) {
       declare(op);
     }
     return op;
@@ -161,6 +162,19 @@ Lowering lowering_of(const std::string& name, Node node) {
   node.op = name;
   node.opset = kNewestOpset;
   return declaration_for(node).builder(node);
+}
+
+void require_defaults(const Node& node, std::initializer_list<std::pair<const char*, int64_t>> attributes) {
+  for (const auto& [key, usual] : attributes) {
+    if (node.integer(key, usual) != usual) reject("attribute '", key, "' is implemented only as ", usual);
+  }
+}
+
+void check_for_gpu(const Node& node) {
+  if (const auto check = declaration_for(node).gpu_check) check(node);
+  for (const auto& [name, attribute] : node.attributes) {
+    if (const Body* body = std::get_if<Body>(&attribute)) std::ranges::for_each((*body)->nodes, check_for_gpu);
+  }
 }
 
 Operator resolve(const Graph& graph, const Node& node) {

@@ -82,6 +82,7 @@ void declare_arithmetic(Registry& op);
 void declare_attention(Registry& op);
 void declare_block_quantization(Registry& op);
 void declare_casts(Registry& op);
+void declare_causal_convolutions(Registry& op);
 void declare_control_flow(Registry& op);
 void declare_convolutions(Registry& op);
 void declare_einsum(Registry& op);
@@ -117,6 +118,9 @@ void declare_text(Registry& op);
 
 const Registry& registry();
 
+// Declines a node unless each attribute is absent or has this value.
+void require_defaults(const Node& node, std::initializer_list<std::pair<const char*, int64_t>> attributes);
+
 // A reason to decline a node that a change to the model would remove.
 struct Refusal : std::invalid_argument {
   Refusal(const std::string& reason, const char* remedy) : std::invalid_argument(reason), remedy(remedy) {}
@@ -137,5 +141,8 @@ Lowering lowering_of(const std::string& name, Node node);
 
 // Throws std::invalid_argument, with the reason, for a node that must be declined.
 Operator resolve(const Graph& graph, const Node& node);
+
+// The same for what only an NVIDIA GPU must decline, in a node or its bodies.
+void check_for_gpu(const Node& node);
 
 }  // namespace ortmlx::ops

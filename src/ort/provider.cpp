@@ -14,10 +14,16 @@ void inform(const Ort::Logger& logger, OrtLoggingLevel severity, const std::stri
   ORT_CXX_LOG_NOEXCEPT(logger, severity, text(kProviderName, ' ', message).c_str());
 }
 
-bool is_runnable(Ort::ConstNode node) {
+// There is no session if its options were wrong.
+void require_runnable(const Graph& graph, const Node& node, const Session* session) {
+  ops::resolve(graph, node);
+  if (session != nullptr && session->backend().reads_gpu_memory()) ops::check_for_gpu(node);
+}
+
+bool is_runnable(Ort::ConstNode node, const Session* session) {
   const Graph graph = import_structure({&node, 1}, {});
   try {
-    ops::resolve(graph, graph.nodes[0]);
+    require_runnable(graph, graph.nodes[0], session);
     return true;
   } catch (const std::invalid_argument&) {
     return false;
@@ -82,8 +88,7 @@ void Provider::report(const std::string& name, const GraphRunner& runner) const 
 
 bool Provider::accepts(const Graph& graph, const Node& node) const {
   try {
-    const auto gpu_check = ops::resolve(graph, node).declaration->gpu_check;
-    if (gpu_check != nullptr && session_->backend().reads_gpu_memory()) gpu_check(node);
+    require_runnable(graph, node, session_.get());
     return true;
   } catch (const ops::Refusal& refusal) {
     decline(node, refusal.what(), refusal.remedy);
@@ -107,7 +112,8 @@ void Provider::check_warm_up(Ort::ConstGraph model) {
 
 void Provider::claim(Ort::ConstGraph source, OrtEpGraphSupportInfo* support) {
   // Bodies are offered before their nodes, which we can take whole only if nothing inside is fused yet.
-  if (const Ort::ConstNode owner = source.GetParentNode(); owner != nullptr && is_runnable(owner)) return;
+  if (const Ort::ConstNode owner = source.GetParentNode(); owner != nullptr && is_runnable(owner, session_.get()))
+    return;
   const std::vector<Ort::ConstNode> nodes = source.GetNodes();
   const Graph graph = import_structure(nodes, source.GetOutputs());
   if (session_ && source.GetParentNode() == nullptr) check_warm_up(source);

@@ -4,7 +4,23 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from harness import Case, Graph, Random, assert_close, bf16, f16, f32, f64, given, i32, i64, session, table, weight
+from harness import (
+    Case,
+    Graph,
+    Random,
+    assert_close,
+    bf16,
+    f16,
+    f32,
+    f64,
+    given,
+    i32,
+    i64,
+    partitions,
+    session,
+    table,
+    weight,
+)
 
 MS = {"domain": "com.microsoft"}
 
@@ -208,3 +224,10 @@ def other_cases():
 
 
 test_other_layers = table(other_cases())
+
+
+def test_experts_that_may_be_packed_are_declined_on_a_gpu(tuned):
+    codes, scales = weight((2, 32, 16), np.dtype("u1"), 0, 255), weight((2, 32))
+    case = Case("QMoE", Random((1, 32)), Random((1, 2)), codes, scales, None, codes, scales, k=1, **MS)
+    ours = session(case.graph.model(*case.outputs), tuned, whole=False)
+    assert len(partitions(ours)) == (tuned["device"] == "cpu")

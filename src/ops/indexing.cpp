@@ -1,7 +1,6 @@
 // The Gather family. MLX checks no bounds, so every index passes through a check.
 #include "fused/check.h"
 #include "ops/registry.h"
-#include "ops/slicing.h"
 
 namespace ortmlx::ops {
 namespace {

@@ -6,7 +6,6 @@
 #include "ops/arithmetic.h"
 #include "ops/attention.h"
 #include "ops/registry.h"
-#include "ops/slicing.h"
 
 namespace ortmlx::ops {
 namespace {

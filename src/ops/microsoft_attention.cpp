@@ -3,7 +3,6 @@
 #include "fused/product.h"
 #include "ops/attention.h"
 #include "ops/registry.h"
-#include "ops/slicing.h"
 
 namespace ortmlx::ops {
 namespace {

@@ -4,7 +4,6 @@
 #include "fused/check.h"
 #include "ops/registry.h"
 #include "ops/sampling.h"
-#include "ops/slicing.h"
 
 namespace ortmlx::ops {
 namespace {

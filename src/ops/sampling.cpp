@@ -4,7 +4,6 @@
 #include "fused/blend.h"
 #include "fused/product.h"
 #include "ops/registry.h"
-#include "ops/slicing.h"
 #include "ops/window_attributes.h"
 
 namespace ortmlx::ops {

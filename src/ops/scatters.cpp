@@ -1,7 +1,6 @@
 // Operators that write elements at given positions.
 #include "fused/check.h"
 #include "ops/registry.h"
-#include "ops/slicing.h"
 #include "ops/window_attributes.h"
 
 namespace ortmlx::ops {

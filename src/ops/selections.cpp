@@ -3,7 +3,6 @@
 
 #include "fused/ranking.h"
 #include "ops/registry.h"
-#include "ops/slicing.h"
 
 namespace ortmlx::ops {
 namespace {

@@ -64,16 +64,16 @@ class CudaTarget final : public Target {
   Kernel kernel(const AttentionJob& job) override { return make_kernel(gpu_, job); }
 
   void attend(Builder& builder, const CacheJob& job, std::vector<View> operands) override {
-    const bool is_next_token = next_token_splits(gpu_, job) > 0;
-    const int splits = is_next_token ? next_token_splits(gpu_, job) : cache_splits(gpu_, job);
+    const int token_splits = next_token_splits(gpu_, job);
+    const int splits = token_splits > 0 ? token_splits : cache_splits(gpu_, job);
     if (splits > 1) {
       const int units = job.batch * job.queries * job.heads;
       operands.push_back(builder.allocate(Type::f32, {units, splits, floats_in_part(job.size)}));
     }
     const bool starts_early = std::ranges::all_of(std::array{CacheJob::kLastRows, CacheJob::kCosines, CacheJob::kSines},
                                                   [&](int operand) { return builder.is_settled(operands[operand]); });
-    builder.emit(operands, is_next_token ? make_next_token_kernel(gpu_, job, starts_early)
-                                         : make_kernel(gpu_, job, static_cast<bool>(operands[CacheJob::kSinks])));
+    builder.emit(operands, token_splits > 0 ? make_next_token_kernel(job, splits, starts_early)
+                                            : make_kernel(gpu_, job, static_cast<bool>(operands[CacheJob::kSinks])));
   }
 
   Kernel observed(Kernel kernel, const std::string& name) const override {

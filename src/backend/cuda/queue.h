@@ -42,7 +42,7 @@ class Queue {
   GraphInstance record(const std::function<void(Queue&)>& enqueue) const;
 
   // The kernel may start while the one before runs, but after all earlier ones have finished. Until it calls
-  // await_inputs(), it may only read, and only what the one before does not write.
+  // await_inputs(), it may write only a fault, and read only what the one before does not write.
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), const Grid& grid, const std::type_identity_t<Parameters>&... arguments) {
     const void* addresses[] = {&arguments...};

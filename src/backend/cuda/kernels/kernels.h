@@ -116,7 +116,7 @@ steps::Kernel make_kernel(const Gpu& gpu, const steps::CacheJob& job, bool has_s
 // The same for one new token in half precision. Any other job has no such splits.
 // If `starts_early`, the kernel before writes neither the last rows nor the angles.
 int next_token_splits(const Gpu& gpu, const steps::CacheJob& job);
-steps::Kernel make_next_token_kernel(const Gpu& gpu, const steps::CacheJob& job, bool starts_early);
+steps::Kernel make_next_token_kernel(const steps::CacheJob& job, int splits, bool starts_early);
 
 // Only the tile kernel knows norms and gates.
 bool has_tiles(const FewRowsJob& job);

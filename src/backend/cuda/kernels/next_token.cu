@@ -195,8 +195,8 @@ int next_token_splits(const Gpu& gpu, const Job& job) {
   });
 }
 
-Kernel make_next_token_kernel(const Gpu& gpu, const Job& job, bool starts_early) {
-  const Plan plan{job, next_token_splits(gpu, job), starts_early};
+Kernel make_next_token_kernel(const Job& job, int splits, bool starts_early) {
+  const Plan plan{job, splits, starts_early};
   return with_block(job, [&]<class B>(std::type_identity<B>) -> Kernel {
     const Grid grid{int64_t{job.batch} * job.cache_heads * plan.splits, B::kThreads, B::kSharedBytes};
     return [=](const Operands& operands, const steps::Frame& frame) {

@@ -1,6 +1,7 @@
 """Builds small models, runs them on the provider with no fallback, and compares them with a reference."""
 
 import ctypes
+import json
 import os
 import re
 from dataclasses import dataclass
@@ -151,6 +152,12 @@ def session(model, backend, optimise=False, whole=True):
     if whole:
         assert len(partitions(result)) == len(result.get_provider_graph_assignment_info()) == 1
     return result
+
+
+def planned(trace):
+    """The operations of each plan on a timeline."""
+    events = json.loads(trace.read_text())
+    return [event.get("args", {}).get("operations", []) for event in events if event["name"] == "plan"]
 
 
 def cpu_session(model, optimise=False):

@@ -9,11 +9,12 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
+import exports
 import llama
 import models
 import onnxruntime_ep_mlx
 from chat import Conversation, built
-from harness import HAS_GPU, cpu_session, f16, f32, session
+from harness import HAS_GPU, cpu_session, planned, session
 
 TINY = llama.SIZES["tiny"]
 full = pytest.mark.full
@@ -29,23 +30,8 @@ def assert_alike(actual, expected, precision="fp32"):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
-def growing(runner, pieces, head_size=TINY.head_size):
-    """Yields the logits after each piece, with a past that is as long as what came before."""
-    pasts = {
-        value.name: np.zeros((len(pieces[0]), value.shape[1], 0, head_size), f16 if "16" in value.type else f32)
-        for value in runner.get_inputs()
-        if value.name.startswith("past")
-    }
-    names = ["logits", *(name.replace("past_key_values", "present") for name in pasts)]
-    total = 0
-    for piece in pieces:
-        total += piece.shape[1]
-        feeds = {"input_ids": piece, "attention_mask": np.ones((len(piece), total), np.int64), **pasts}
-        if any(value.name == "position_ids" for value in runner.get_inputs()):
-            feeds["position_ids"] = np.tile(np.arange(total - piece.shape[1], total), (len(piece), 1))
-        logits, *presents = runner.run(names, feeds)
-        pasts = dict(zip(pasts, presents, strict=True))
-        yield logits[:, -1]
+def growing(runner, pieces):
+    return exports.growing(runner, pieces, TINY.head_size)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int4"])
@@ -72,8 +58,7 @@ def test_all_steps_share_one_plan(tuned, tmp_path):
 def test_a_token_takes_five_steps_in_a_layer(precision, tuned, tmp_path):
     ours = session(llama.written("tiny", precision, "gpu"), tuned | {"trace": str(tmp_path / "trace")})
     list(growing(ours, [tokens(1)]))
-    events = [event for event in json.loads((tmp_path / "trace").read_text()) if event.get("cat") == "plan"]
-    assert {"2 CachedAttention", "4 Product", "5 Projection"} <= set(events[-1]["args"]["operations"])
+    assert {"2 CachedAttention", "4 Product", "5 Projection"} <= set(planned(tmp_path / "trace")[-1])
 
 
 @pytest.fixture(params=["host", pytest.param("gpu", marks=with_gpu)])
@@ -144,15 +129,17 @@ def test_smollm2(precision, tuned):
 
 
 @full
-def test_gpt2_from_optimum(tuned):
-    path = models.exported_by_optimum("openai-community/gpt2") / "model.onnx"
+@pytest.mark.parametrize("name", exports.MODELS)
+def test_exports_from_optimum(name, tuned, tmp_path):
+    path = models.exported_by_optimum(name) / "model.onnx"
     chosen = []
-    for runner in (session(path, tuned, optimise=True), cpu_session(path)):
+    for runner in (session(path, tuned | {"trace": str(tmp_path / "trace")}, optimise=True), cpu_session(path)):
         pieces = [np.array([[464, 3139, 286, 4881, 318], [32, 890, 640, 2084, 287]])]
-        for logits in itertools.islice(growing(runner, pieces, 64), 64):
+        for logits in itertools.islice(exports.growing(runner, pieces), 64):
             pieces.append(logits.argmax(1)[:, None])
         chosen.append(np.concatenate(pieces, 1))
     np.testing.assert_array_equal(*chosen)
+    assert sum("Product" in " ".join(operations) for operations in planned(tmp_path / "trace")) == 2
 
 
 GENAI = """

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -51,6 +52,15 @@ struct Node {
     values.insert(values.end(), implicit_inputs.begin(), implicit_inputs.end());
     return values;
   }
+
+  std::vector<ValueId> values_written() const {
+    std::vector<ValueId> values = outputs;
+    std::erase(values, kAbsent);
+    return values;
+  }
+
+  // Equal for nodes that differ only in which values they read and write.
+  auto form() const { return std::tie(domain, op, opset, input_types, output_types, attributes); }
 
   bool has_input(size_t index) const { return index < inputs.size() && inputs[index] != kAbsent; }
   bool has_output(size_t index) const { return index < outputs.size() && outputs[index] != kAbsent; }

@@ -186,7 +186,7 @@ array rotate(const array& heads, const array& cosines, const array& sines, bool 
 }
 
 void declare_attention(Registry& op) {
-  op("Attention").build(standard_attention);
+  op("Attention").extends({{4, 1}, {5, 2}}).build(standard_attention);
   op("RotaryEmbedding").build(rotary_embedding);
 }
 

@@ -170,7 +170,7 @@ Lowering with_caches_by_reference(const Node& node) {
   return [settings = Settings(node, "causal")](const Inputs& in) {
     const auto [queries, keys, values] = new_heads(settings, in);
     const int size = queries.shape(3);
-    if (size % 8 != 0 || size > fused::CachedAttention::kWidestHead) {
+    if (!fused::CachedAttention::takes_heads_of(size)) {
       reject("the size of a head must be a multiple of 8 up to ", fused::CachedAttention::kWidestHead);
     }
     Arrays inputs{queries, keys, values, in.caches(), last_rows(in)};
@@ -182,18 +182,16 @@ Lowering with_caches_by_reference(const Node& node) {
     }
     const Value sinks = settings.sinks(in);
     if (sinks) inputs.push_back(*sinks);
-    const auto primitive = std::make_shared<fused::CachedAttention>(
-        fused::CachedAttention::Settings{settings.scale == 0 ? 1 / std::sqrt(size) : settings.scale,
-                                         settings.softcap,
-                                         settings.window,
-                                         settings.causal,
-                                         rotates,
-                                         settings.interleaved,
-                                         sinks.has_value(),
-                                         {fused::Check::Kind::index, rotates ? in[kCosines].shape(0) : 0, in.node()}});
-    const Shape present{keys.shape(0), keys.shape(1), keys.shape(2), 0};
-    Arrays outputs = array::make_arrays({{queries.shape(0), queries.shape(2), settings.heads, size}, present, present},
-                                        std::vector(3, queries.dtype()), primitive, inputs);
+    Arrays outputs = fused::CachedAttention::apply(
+        {.scale = settings.scale == 0 ? 1 / std::sqrt(size) : settings.scale,
+         .softcap = settings.softcap,
+         .window = settings.window,
+         .causal = settings.causal,
+         .rotates = rotates,
+         .interleaved = settings.interleaved,
+         .has_sinks = sinks.has_value(),
+         .positions = {fused::Check::Kind::index, rotates ? in[kCosines].shape(0) : 0, in.node()}},
+        inputs);
     outputs[0] = mx::flatten(outputs[0], 2);
     return outputs;
   };

@@ -169,7 +169,7 @@ Lowering rotary_embedding(const Node& node) {
 
 void declare_microsoft_attention(Registry& op) {
   op("Attention", kMicrosoft).build(attention);
-  op("MultiHeadAttention", kMicrosoft).build(multi_head_attention);
+  op("MultiHeadAttention", kMicrosoft).extends({{6, 1}, {7, 2}}).build(multi_head_attention);
   op("RotaryEmbedding", kMicrosoft).build(rotary_embedding);
   op("MRotaryEmbedding", kMicrosoft).build(rotary_embedding);
   op("PackedMultiHeadAttention", kMicrosoft).host_inputs({5}).build(packed_attention);

@@ -69,6 +69,11 @@ Declaration& Declaration::caches(CachePorts ports) {
   return *this;
 }
 
+Declaration& Declaration::extends(std::vector<Extension> pairs) {
+  extensions = std::move(pairs);
+  return *this;
+}
+
 Declaration& Declaration::on_host(BuildHostStep function) {
   host_builder = std::move(function);
   return narrow_types();

@@ -31,6 +31,11 @@ struct CachePorts {
   Build builder;
 };
 
+// An output that may be an input with more rows.
+struct Extension {
+  size_t past, present;
+};
+
 struct Declaration {
   std::string domain;
   std::string name;
@@ -42,6 +47,7 @@ struct Declaration {
   bool takes_narrow_types = false;
   bool (*draws)(const Node&) = nullptr;
   std::optional<CachePorts> cache_ports;
+  std::vector<Extension> extensions;
   Build builder;
   BuildHostStep host_builder;  // Used without a lowering, and if the node handles a sequence or an optional.
 
@@ -58,6 +64,7 @@ struct Declaration {
   // For an operator whose nodes, or those that pass `test`, draw random numbers.
   Declaration& random(bool (*test)(const Node&) = [](const Node&) { return true; });
   Declaration& caches(CachePorts ports);
+  Declaration& extends(std::vector<Extension> pairs);
   Declaration& on_host(BuildHostStep function);
   // The same for an operator without attributes.
   Declaration& host_step(HostStep step);

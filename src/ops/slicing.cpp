@@ -155,7 +155,7 @@ void declare_slicing(Registry& op) {
       return split(in[0], along, sizes, parts);
     };
   });
-  op("Concat").narrow_types().opsets(4).build([](const Node& node) {
+  op("Concat").narrow_types().opsets(4).extends({{0, 0}}).build([](const Node& node) {
     return [axis = node.get<int64_t>("axis")](const Inputs& in) { return concatenate(in.all(), axis); };
   });
   op("Pad").narrow_types().opsets(2).host_inputs({1, 3}).build([](const Node& node) {

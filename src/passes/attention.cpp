@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "fused/cached_attention.h"
 #include "fused/product.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -98,10 +99,24 @@ Match match_attention(const Tape& tape, const array& node) {
   return fused::make(fused::Attention{scores->scale, guarded.has_value()}, node.shape(), std::move(inputs));
 }
 
+// The outputs of attention over caches, with the scale of its queries taken in. Empty if they have none.
+Arrays with_scale(const Tape& tape, const array& node) {
+  auto settings = static_cast<const fused::CachedAttention&>(node.primitive()).settings;
+  Arrays inputs = node.inputs();
+  inputs[0] = without_scales(tape, inputs[0], settings.scale);
+  if (same(inputs[0], operand(node, 0)) || !std::isnormal(static_cast<float>(settings.scale))) return {};
+  return fused::CachedAttention::apply(settings, inputs);
+}
+
 }  // namespace
 
 void fuse_attention(Tape& tape) {
-  tape.rewrite([&](const array& node) { return match_attention(tape, node); });
+  NodeMap<Arrays> rescaled;
+  tape.rewrite([&](const array& node) -> Match {
+    if (!is(node, fused::CachedAttention::kName)) return match_attention(tape, node);
+    const Arrays& outputs = rescaled.try_emplace(node.outputs()[0].id(), with_scale(tape, node)).first->second;
+    return outputs.empty() ? std::nullopt : Match(outputs[node.sibling_position()]);
+  });
 }
 
 }  // namespace ortmlx::passes

@@ -12,8 +12,15 @@ void fuse_activations(Tape& tape);
 // Layer normalisation, RMS normalisation and log-softmax from their parts.
 void fuse_norms(Tape& tape);
 
+// A rotary embedding that joins the halves of its heads anew, as one chain of elementwise operations on views.
+void fuse_rotations(Tape& tape);
+
 // Product, scale, mask, softmax, product.
 void fuse_attention(Tape& tape);
+
+// For the tape of one layer, whose inputs are its pasts and whose first outputs are their presents: the outputs with
+// a fused::CachedAttention in place of appending and attending. Nothing if the tape does something else.
+std::optional<Arrays> attend_by_reference(Tape& tape, const array& table, const array& last_rows);
 
 // Scale, bias, residual and activation into the product or convolution before them.
 void fuse_epilogues(Tape& tape);

@@ -20,8 +20,14 @@ std::pair<uintptr_t, int> rows_of(const array& projection) {
   return {unreshaped(operand(projection, 0)).id(), operand(projection, 0).shape(-1)};
 }
 
-// One result for each member, all views of a single product.
-Arrays merge(const Arrays& members) {
+// Plans share merged weights only if all put them in the same order, whichever their tapes meet first.
+size_t seniority(const array& projection) {
+  static size_t count = 0;
+  return *viewed_weight(operand(projection, 1))->form("seniority", [] { return std::make_shared<size_t>(count++); });
+}
+
+// One result for each member, all views of a single product of `rows`.
+Arrays merge(const array& rows, const Arrays& members) {
   Arrays weights;
   Arrays biases;
   bool has_bias = false;
@@ -31,9 +37,9 @@ Arrays merge(const Arrays& members) {
     weights.push_back(operand(member, 1));
     biases.push_back(own_bias ? operand(member, 2) : filled({member.shape(-1)}, 0, member.dtype()));
   }
-  Arrays inputs{operand(members[0], 0), mx::concatenate(weights, 1)};
+  Arrays inputs{rows, mx::concatenate(weights, 1)};
   if (has_bias) inputs.push_back(mx::concatenate(biases, 0));
-  Shape stop = members[0].shape();
+  Shape stop = rows.shape();
   stop.back() = inputs[1].shape(1);
   const array merged = fused::make(fused::Product{{.has_bias = has_bias}}, stop, std::move(inputs));
 
@@ -56,7 +62,7 @@ void merge_projections(Tape& tape) {
     if (!is_projection(node)) continue;
     auto& group = groups[rows_of(node)];
     if (!group) group = std::make_shared<Arrays>();
-    group->push_back(node);
+    group->insert(std::ranges::upper_bound(*group, seniority(node), {}, seniority), node);
     group_of.emplace(node.id(), group);
   }
 
@@ -66,8 +72,8 @@ void merge_projections(Tape& tape) {
     const auto found = group_of.find(node.id());
     if (found == group_of.end() || found->second->size() < 2) return std::nullopt;
     const Arrays& members = *found->second;
-    if (same(node, members[0])) {
-      const Arrays merged = merge(members);
+    if (!results.contains(node.id())) {
+      const Arrays merged = merge(operand(node, 0), members);
       for (size_t i = 0; i < members.size(); ++i) results.emplace(members[i].id(), merged[i]);
     }
     return results.at(node.id());

@@ -27,11 +27,6 @@ std::vector<bool> find_cache_owners(const Graph& graph) {
   return owners;
 }
 
-std::vector<ValueId> lengths_of(const Node& node) {
-  const ops::CachePorts& ports = ops::declaration_for(node).cache_ports.value();
-  return {node.inputs.at(ports.last_rows), node.inputs.at(ports.total_length)};
-}
-
 HostTensor without_rows(const HostTensor& past) {
   HostTensor result{past.type, past.shape, nullptr};
   if (result.rank() == 4) result.shape[2] = 0;

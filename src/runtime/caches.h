@@ -9,9 +9,6 @@ namespace ortmlx {
 // The nodes of a partition whose pasts are inputs of it and whose presents are outputs, all used by nothing else.
 std::vector<bool> find_cache_owners(const Graph& graph);
 
-// What the host reads in order to pass a node's caches by reference.
-std::vector<ValueId> lengths_of(const Node& node);
-
 // What a plan is told of a past: its shape without any rows.
 HostTensor without_rows(const HostTensor& past);
 

@@ -45,25 +45,9 @@ const array& without_views(const array& node) {
 
 }  // namespace
 
-bool Folder::Step::operator==(const Step& other) const {
-  return std::string_view(primitive->name()) == other.primitive->name() && shape == other.shape &&
-         dtype == other.dtype && output == other.output && operands == other.operands &&
-         primitive->is_equivalent(*other.primitive);
-}
-
 WeightPtr Folder::shared_result(const array& node) {
-  const Tape tape({}, {node});
-  NodeMap<size_t> positions;
-  std::vector<Step> recipe;
-  size_t hash = 0;
-  for (const array& part : tape.nodes()) {
-    Step step{part.primitive_ptr(), part.shape(), part.dtype(), part.sibling_position(), {}};
-    for (const array& input : part.inputs()) step.operands.push_back(positions.at(input.id()));
-    for (const array& output : part.outputs()) positions.emplace(output.id(), positions.size());
-    recipe.push_back(std::move(step));
-    hash = hash * 31 + part.size();
-  }
-
+  Recipe recipe({node});
+  const size_t hash = recipe.hash();
   const auto [first, last] = results_.equal_range(hash);
   for (auto entry = first; entry != last; ++entry) {
     WeightPtr weight = entry->second.weight.lock();

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "core/weight.h"
+#include "tape/recipe.h"
 #include "tape/tape.h"
 
 namespace ortmlx {
@@ -19,17 +20,8 @@ class Folder {
   void fold(Tape& tape);
 
  private:
-  struct Step {
-    std::shared_ptr<mx::Primitive> primitive;
-    Shape shape;
-    mx::Dtype dtype;
-    int output;  // Of those of the primitive.
-    std::vector<size_t> operands;
-
-    bool operator==(const Step& other) const;
-  };
   struct Result {
-    std::vector<Step> recipe;
+    Recipe recipe;
     std::weak_ptr<Weight> weight;
   };
 

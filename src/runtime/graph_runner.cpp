@@ -10,6 +10,8 @@ namespace {
 
 using Arguments = mx::SmallVector<Argument>;
 
+const GraphRunner::Destination kAnywhere;
+
 void run_plan(const Plan& plan, const Arguments& arguments, std::span<const HostTensor* const> results,
               Invocation invocation) {
   mx::SmallVector<const void*> inputs;
@@ -53,9 +55,13 @@ GraphRunner::GraphRunner(std::shared_ptr<const Graph> graph, Session& session, b
   for (const Stage& stage : stages_) {
     add_slots(stage.segment.outputs);
     for (const Member& owner : stage.segment.cache_owners) {
-      const std::vector lengths = lengths_of(*owner.node);
+      const std::vector lengths(std::from_range, owner.lengths());
       add_slots(lengths);
       add_constants(lengths);
+    }
+    if (auto layers = session.backend().is_plain() ? std::nullopt : find_layers(*graph_, stage.segment)) {
+      add_slots(
+          decoders_.try_emplace(&stage, *graph_, stage.segment, std::move(*layers)).first->second.prelude().outputs);
     }
     for (const Member& step : stage.host_steps) {
       for (const auto* values : {&step.node->inputs, &step.node->implicit_inputs, &step.node->outputs})
@@ -89,10 +95,15 @@ HostValues GraphRunner::run(HostValues inputs, const Threads& threads, const Des
   HostValues values(slots_.size());
   for (size_t i = 0; i < inputs.size(); ++i) values[slots_.at(graph_->inputs[i])] = std::move(inputs[i]);
   Background background;
+  const Run run{values, threads, destination, background};
   for (const Stage& stage : stages_) {
     for (const Member& step : stage.host_steps) run_step(step, values, threads);
-    if (!stage.segment.outputs.empty()) {
-      run_segment(stage.segment, values, threads, destination, &stage == &stages_.back(), background);
+    const bool is_last = &stage == &stages_.back();
+    const auto decoder = decoders_.find(&stage);
+    const bool is_done =
+        stage.segment.outputs.empty() || (decoder != decoders_.end() && run_decoder(decoder->second, run, is_last));
+    if (!is_done) {
+      run_segment(stage.segment, std::bind_front(&Segment::trace, &stage.segment, std::cref(*graph_)), run, is_last);
     }
     for (const ValueId value : stage.last_read) values[slots_.at(value)] = {};
   }
@@ -133,13 +144,13 @@ void GraphRunner::run_step(const Member& step, HostValues& values, const Threads
   }
 }
 
-HostTensor& GraphRunner::place_output(const Plan& plan, ValueId id, const Shape& shape, HostValues& values,
+HostTensor& GraphRunner::place_output(const Plan& plan, ValueId id, Type type, const Shape& shape, HostValues& values,
                                       const Destination& destination) const {
   const auto number = output_numbers_.find(id);
   HostTensor wanted =
       destination && number != output_numbers_.end() ? destination(number->second, shape) : HostTensor();
   if (wanted.type == Type::none || (wanted.on_device && !plan.reads_gpu_memory)) {
-    wanted = HostTensor::allocate(carrier_of(graph_->values[id].type), shape);
+    wanted = HostTensor::allocate(type, shape);
   }
   return values[slots_.at(id)].emplace<HostTensor>(std::move(wanted));
 }
@@ -159,7 +170,8 @@ void GraphRunner::bind_caches(const Segment& segment, const Plan& plan, HostValu
     try {
       total = as_tensor(read(values, node.inputs[owner.caches->total_length])).only<int64_t>();
       const Shape shape = present_shape(past, last_rows, total, added);
-      caches[i] = bind_cache(past, place_output(plan, present, shape, values, destination), last_rows, added);
+      caches[i] =
+          bind_cache(past, place_output(plan, present, past.type, shape, values, destination), last_rows, added);
     } catch (const std::bad_alloc&) {
       throw;
     } catch (const std::exception& error) {
@@ -169,8 +181,19 @@ void GraphRunner::bind_caches(const Segment& segment, const Plan& plan, HostValu
   }
 }
 
-void GraphRunner::run_segment(const Segment& segment, HostValues& values, const Threads& threads,
-                              const Destination& destination, bool is_last, Background& background) const {
+bool GraphRunner::run_decoder(const Decoder& decoder, const Run& run, bool is_last) const {
+  const auto past = [&](ValueId id) -> const HostTensor& { return as_tensor(run.values[slots_.at(id)]); };
+  const HostTensor& first = past(decoder.pasts()[0]);
+  const auto differs = [&](ValueId id) { return past(id).shape != first.shape; };
+  if (first.rank() != 4 || first.count() == 0 || std::ranges::any_of(decoder.pasts(), differs)) return false;
+  const auto run_part = [&](const Segment& part, bool ends_graph) {
+    return run_segment(part, std::bind_front(&Decoder::trace, &decoder, std::cref(part)), run, ends_graph);
+  };
+  return run_part(decoder.prelude(), false) && run_part(decoder.body(), is_last);
+}
+
+bool GraphRunner::run_segment(const Segment& segment, const Session::Trace& trace, const Run& run, bool is_last) const {
+  const auto& [values, threads, destination, background] = run;
   std::vector<Cache> caches(2 * segment.cache_owners.size());
   Sequence made;
   if (!caches.empty() || !segment.keys.empty()) made.reserve(caches.size() + segment.keys.size() + 1);
@@ -187,22 +210,26 @@ void GraphRunner::run_segment(const Segment& segment, HostValues& values, const 
   if (!caches.empty())
     add_argument(HostTensor::borrow(Type::u8, {to_size(std::ssize(caches)), sizeof(Cache)}, caches.data()));
 
-  const PlanPtr plan = session_.plan_for(&segment, {arguments.data(), arguments.size()}, !is_last,
-                                         std::bind_front(&Segment::trace, &segment, std::cref(*graph_)), &background);
+  const PlanPtr plan = session_.plan_for(&segment, {arguments.data(), arguments.size()}, !is_last, trace, &background);
+  if (plan->outputs.empty()) return false;
   for (size_t i = 0; i < segment.inputs.size(); ++i) {
-    if (arguments[i].tensor->on_device && !plan->reads_gpu_memory) read(values, segment.inputs[i].value);
+    if (arguments[i].tensor->on_device && !plan->reads_gpu_memory && plan->reads_argument[i]) {
+      read(values, segment.inputs[i].value);
+    }
   }
   bind_caches(segment, *plan, values, destination, caches);
   mx::SmallVector<const HostTensor*> results;
   for (size_t i = 0; i < segment.outputs.size(); ++i) {
     const ValueId id = segment.outputs[i];
+    const HostTensor& planned = plan->outputs[i];
     const bool is_cache = values[slots_.at(id)].index() != 0;
-    results.push_back(is_cache  ? &plan->outputs[i]
-                      : is_last ? &place_output(*plan, id, plan->outputs[i].shape, values, destination)
-                                : &place_output(*plan, id, plan->outputs[i].shape, values, nullptr));
+    results.push_back(
+        is_cache ? &planned
+                 : &place_output(*plan, id, planned.type, planned.shape, values, is_last ? destination : kAnywhere));
   }
   run_plan(*plan, arguments, {results.data(), results.size()},
            {.inputs = {}, .outputs = {}, .threads = threads, .caches = caches, .timeline = session_.timeline()});
+  return true;
 }
 
 bool GraphRunner::steers_shapes(ValueId input) const {

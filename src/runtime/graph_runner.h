@@ -1,6 +1,7 @@
 // Runs a partition, or the body of a node within one, stage by stage.
 #pragma once
 
+#include "runtime/decoder.h"
 #include "runtime/session.h"
 #include "runtime/stages.h"
 
@@ -23,6 +24,13 @@ class GraphRunner {
   HostValues run(HostValues inputs, const Threads& threads, const Destination& destination = nullptr) const;
 
  private:
+  struct Run {
+    HostValues& values;
+    const Threads& threads;
+    const Destination& destination;
+    Background& background;
+  };
+
   // Whether it can be traced as the body of a loop: in one piece, with shapes that no formal input steers.
   bool is_traceable(size_t formal_count) const;
   Arrays trace(const Arrays& inputs, Folder& folder) const;
@@ -33,9 +41,11 @@ class GraphRunner {
   // Brings the value to the host.
   const HostValue& read(HostValues& values, ValueId id) const;
   void run_step(const Member& step, HostValues& values, const Threads& threads) const;
-  void run_segment(const Segment& segment, HostValues& values, const Threads& threads, const Destination& destination,
-                   bool is_last, Background& background) const;
-  HostTensor& place_output(const Plan& plan, ValueId id, const Shape& shape, HostValues& values,
+  // These return false, having written no output, if the shapes do not suit.
+  bool run_decoder(const Decoder& decoder, const Run& run, bool is_last) const;
+  bool run_segment(const Segment& segment, const Session::Trace& trace, const Run& run, bool is_last) const;
+
+  HostTensor& place_output(const Plan& plan, ValueId id, Type type, const Shape& shape, HostValues& values,
                            const Destination& destination) const;
   void bind_caches(const Segment& segment, const Plan& plan, HostValues& values, const Destination& destination,
                    std::span<Cache> caches) const;
@@ -47,6 +57,7 @@ class GraphRunner {
   std::unordered_map<ValueId, size_t> slots_;  // Of the values that exist on the host.
   std::unordered_map<ValueId, HostTensor> constants_;
   std::unordered_map<ValueId, size_t> output_numbers_;
+  std::map<const Stage*, Decoder> decoders_;
   std::map<const Graph*, std::unique_ptr<GraphRunner>> bodies_;
 };
 

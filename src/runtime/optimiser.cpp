@@ -17,6 +17,7 @@ void optimise(Tape& tape, Folder& folder, const Options& options) {
   folder.fold(tape);
   passes::fuse_activations(tape);
   passes::fuse_norms(tape);
+  passes::fuse_rotations(tape);
   passes::fuse_attention(tape);
   passes::fuse_epilogues(tape);
   if (options.half_precision && passes::halve_precision(tape)) folder.fold(tape);

@@ -19,6 +19,7 @@ struct Plan {
   std::unique_ptr<Executable> executable;
   std::vector<HostTensor> outputs;   // Without memory.
   std::vector<WeightPtr> constants;  // Held so that other plans can share them.
+  std::vector<bool> reads_argument;  // Whether a run reads its elements.
   size_t own_bytes = 0;
   bool reads_gpu_memory = false;
   mutable std::atomic_flag was_used;

@@ -78,6 +78,45 @@ std::span<const size_t> Member::host_indices() const {
   return caches != nullptr ? std::span<const size_t>() : op.declaration->host_indices;
 }
 
+std::vector<ValueId> Member::host_inputs() const {
+  std::vector<ValueId> values;
+  for (const size_t index : host_indices()) {
+    if (node->has_input(index)) values.push_back(node->inputs[index]);
+  }
+  return values;
+}
+
+Segment Segment::computing(std::vector<ValueId> outputs, const Graph& graph, std::vector<Member> members,
+                           std::set<ValueId> steering) {
+  Segment segment;
+  segment.outputs = std::move(outputs);
+  std::set wanted(std::from_range, segment.outputs);
+  for (Member& member : std::views::reverse(members)) {
+    size_t provided = 0;
+    bool steers = false;
+    for (const ValueId output : member.node->values_written()) {
+      provided += wanted.erase(output);
+      steers |= member.op.declaration->reads_data && steering.contains(output);
+    }
+    if (provided == 0) continue;
+    wanted.insert_range(member.node->values_read());
+    steering.insert_range(steers ? member.node->values_read() : member.host_inputs());
+    segment.members.push_back(std::move(member));
+  }
+  std::ranges::reverse(segment.members);
+  std::set<ValueId> pasts;
+  for (const Member& member : segment.members) {
+    if (member.keys) segment.keys.push_back(member.keys);
+    if (member.caches == nullptr) continue;
+    segment.cache_owners.push_back(member);
+    for (const size_t index : member.caches->pasts) pasts.insert(member.node->inputs[index]);
+  }
+  for (const ValueId input : wanted) {
+    if (!graph.values[input].weight) segment.inputs.push_back({input, steering.contains(input), pasts.contains(input)});
+  }
+  return segment;
+}
+
 Arrays Segment::trace(const Graph& graph, const Arrays& arguments, Folder& folder, Origins* origins) const {
   ankerl::unordered_dense::map<ValueId, ops::Value> values;
   values.reserve(2 * members.size());
@@ -103,7 +142,7 @@ Arrays Segment::trace(const Graph& graph, const Arrays& arguments, Folder& folde
     for (size_t i = 0; i < member.node->outputs.size(); ++i) {
       if (!member.node->has_output(i)) continue;
       const ValueInfo& output = graph.values[member.node->outputs[i]];
-      if (i >= results.size() || type_of(results[i]) != carrier_of(output.type)) {
+      if (i >= results.size() || (output.type != Type::none && type_of(results[i]) != carrier_of(output.type))) {
         fail(member.label, ": output ", i, " is not of the declared type ", name_of(output.type));
       }
       values[member.node->outputs[i]] = results[i];

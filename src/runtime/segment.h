@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <set>
 
 #include "graph/graph.h"
 #include "ops/registry.h"
@@ -19,6 +20,12 @@ struct Member {
 
   // The inputs that must be known while planning.
   std::span<const size_t> host_indices() const;
+  std::vector<ValueId> host_inputs() const;
+
+  // What the host reads in order to pass its caches by reference.
+  std::array<ValueId, 2> lengths() const {
+    return {node->inputs[caches->last_rows], node->inputs[caches->total_length]};
+  }
 
   const Node* node;
   ops::Operator op;
@@ -40,6 +47,10 @@ struct Segment {
   std::vector<KeySource> keys;
   std::vector<Member> cache_owners;
   std::vector<ValueId> outputs;
+
+  // Of `members`, which are in order, those that the outputs need. The `steering` values steer shapes in any case.
+  static Segment computing(std::vector<ValueId> outputs, const Graph& graph, std::vector<Member> members,
+                           std::set<ValueId> steering = {});
 
   // Lowers the nodes. `arguments` has one for each input, a constant if it steers shapes and else a
   // placeholder, then a placeholder for each key, and last one for the table of caches, if there are any.

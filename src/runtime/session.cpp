@@ -59,7 +59,6 @@ PlanPtr Session::make_plan(Arguments arguments, bool feeds_host, const Trace& tr
     }
   }
   Tape tape(std::move(placeholders), trace(traced, folder_, origins.get()), origins.get());
-  traced.clear();
 
   auto plan = std::make_shared<Plan>();
   for_each_tape(tape, [&](Tape& part) {
@@ -69,6 +68,7 @@ PlanPtr Session::make_plan(Arguments arguments, bool feeds_host, const Trace& tr
       if (WeightPtr weight = weight_of(node)) plan->constants.push_back(std::move(weight));
     }
   });
+  for (const array& argument : std::exchange(traced, {})) plan->reads_argument.push_back(tape.contains(argument));
   for (const array& output : tape.outputs()) plan->outputs.push_back({type_of(output), output.shape(), nullptr});
   Backend& backend = host_backend_ && feeds_host && is_light(tape) ? *host_backend_ : *backend_;
   plan->reads_gpu_memory = backend.reads_gpu_memory();

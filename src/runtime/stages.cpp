@@ -7,19 +7,6 @@
 namespace ortmlx {
 namespace {
 
-std::vector<ValueId> present(std::vector<ValueId> values) {
-  std::erase(values, kAbsent);
-  return values;
-}
-
-std::vector<ValueId> host_inputs_of(const Member& member) {
-  std::vector<ValueId> values;
-  for (const size_t index : member.host_indices()) {
-    if (index < member.node->inputs.size()) values.push_back(member.node->inputs[index]);
-  }
-  return present(values);
-}
-
 // The nodes that compute the lengths of caches.
 std::vector<bool> find_prelude(const Graph& graph, const std::vector<bool>& cache_owners) {
   std::vector<bool> is_needed(graph.values.size());
@@ -31,7 +18,8 @@ std::vector<bool> find_prelude(const Graph& graph, const std::vector<bool>& cach
       for (const ValueId id : node.values_read()) is_needed[id] = true;
     }
     if (cache_owners[index]) {
-      for (const ValueId id : lengths_of(node)) is_needed[id] = true;
+      const ops::CachePorts& ports = ops::declaration_for(node).cache_ports.value();
+      for (const size_t length : {ports.last_rows, ports.total_length}) is_needed[node.inputs.at(length)] = true;
     }
   }
   return prelude;
@@ -71,7 +59,7 @@ class Cutter {
       fill_segment(index, pending[index], stage.segment);
       for (const Segment::Input& input : stage.segment.inputs) want(input.value, &stage);
       for (const Member& owner : stage.segment.cache_owners) {
-        for (const ValueId length : lengths_of(*owner.node)) want(length, &stage);
+        for (const ValueId length : owner.lengths()) want(length, &stage);
       }
       for (auto member = pending[index].end(); member != pending[index].begin();) {
         if (!members_[*--member].op.host_step) continue;
@@ -85,9 +73,6 @@ class Cutter {
 
  private:
   enum class Source : uint8_t { constants, shapes, data };
-
-  using Form =
-      std::tuple<std::string, std::string, int, std::vector<Type>, std::vector<Type>, decltype(Node::attributes)>;
 
   struct Origin {
     int member = -1;
@@ -108,13 +93,13 @@ class Cutter {
       source =
           std::max(source, std::min(origin.source, member.op.declaration->reads_data ? Source::data : Source::shapes));
     }
-    for (const ValueId input : host_inputs_of(member)) stage = std::max(stage, origins_[input].known);
+    for (const ValueId input : member.host_inputs()) stage = std::max(stage, origins_[input].known);
     if (owns_caches) {
-      for (const ValueId length : lengths_of(node)) stage = std::max(stage, origins_[length].on_host);
+      for (const ValueId length : member.lengths()) stage = std::max(stage, origins_[length].on_host);
     }
     if (source != Source::data) member.form = form_of(node);
     const size_t next = is_host_step ? stage : stage + 1;
-    for (const ValueId output : present(node.outputs)) {
+    for (const ValueId output : node.values_written()) {
       origins_[output] = {static_cast<int>(stage_of_.size()), source, stage, source == Source::data ? next : stage,
                           next};
     }
@@ -126,45 +111,30 @@ class Cutter {
     for (const auto& [name, value] : node.attributes) {
       if (std::holds_alternative<float>(value) || std::holds_alternative<std::vector<float>>(value)) return -1;
     }
-    const Form form{node.domain, node.op, node.opset, node.input_types, node.output_types, node.attributes};
-    return forms_.try_emplace(form, static_cast<int>(forms_.size())).first->second;
+    return forms_.try_emplace(node.form(), static_cast<int>(forms_.size())).first->second;
   }
 
   // Whatever follows from constants alone is traced again by each segment that reads it, to stay a constant.
   void fill_segment(size_t stage, std::set<int> pending, Segment& segment) const {
-    std::set<ValueId> inputs;
-    std::set<ValueId> steering;
+    std::vector<Member> members;
     std::erase_if(pending, [&](int member) { return members_[member].op.host_step != nullptr; });
     while (!pending.empty()) {
-      const Member& member = members_[pending.extract(std::prev(pending.end())).value()];
-      segment.members.push_back(member);
-      const bool steers = member.op.declaration->reads_data &&
-                          std::ranges::any_of(member.node->outputs, [&](ValueId id) { return steering.contains(id); });
-      for (const ValueId input : steers ? member.node->values_read() : host_inputs_of(member)) steering.insert(input);
+      const Member& member = members.emplace_back(members_[pending.extract(std::prev(pending.end())).value()]);
       for (const ValueId input : member.node->values_read()) {
         const Origin& origin = origins_[input];
         const bool is_traced_here = origin.source == Source::constants || origin.on_host == stage + 1;
-        if (!is_traced_here) inputs.insert(input);
-        else if (origin.member >= 0) pending.insert(origin.member);
+        if (is_traced_here && origin.member >= 0) pending.insert(origin.member);
       }
     }
-    std::ranges::reverse(segment.members);
-    std::set<ValueId> pasts;
-    for (const Member& member : segment.members) {
-      if (member.keys) segment.keys.push_back(member.keys);
-      if (member.caches == nullptr) continue;
-      segment.cache_owners.push_back(member);
-      for (const size_t index : member.caches->pasts) pasts.insert(member.node->inputs[index]);
-    }
-    for (const ValueId input : inputs)
-      segment.inputs.push_back({input, steering.contains(input), pasts.contains(input)});
+    std::ranges::reverse(members);
+    segment = Segment::computing(segment.outputs, graph_, std::move(members));
   }
 
   const Graph& graph_;
   std::vector<Origin> origins_;
   std::vector<Member> members_;
   std::vector<size_t> stage_of_;
-  std::map<Form, int> forms_;
+  std::map<decltype(Node().form()), int> forms_;
 };
 
 }  // namespace

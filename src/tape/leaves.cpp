@@ -11,6 +11,7 @@ namespace {
 class Placeholder final : public OwnPrimitive {
  public:
   const char* name() const override { return "Placeholder"; }
+  bool is_equivalent(const mx::Primitive&) const override { return true; }
 };
 
 class Constant final : public OwnPrimitive {

@@ -25,6 +25,8 @@ class Tape {
   // Every node after its inputs, leaves included. One output stands for a primitive with several.
   const Arrays& nodes() const { return nodes_; }
 
+  bool contains(const array& node) const { return uses_.contains(node.id()); }
+
   // How many operands and outputs name `node`. A node made by the current rewrite has one use.
   int uses(const array& node) const;
 

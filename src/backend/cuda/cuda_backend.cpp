@@ -72,8 +72,8 @@ class CudaTarget final : public Target {
     }
     const bool starts_early = std::ranges::all_of(std::array{CacheJob::kLastRows, CacheJob::kCosines, CacheJob::kSines},
                                                   [&](int operand) { return builder.is_settled(operands[operand]); });
-    builder.emit(operands, token_splits > 0 ? make_next_token_kernel(job, splits, starts_early)
-                                            : make_kernel(gpu_, job, static_cast<bool>(operands[CacheJob::kSinks])));
+    builder.emit(operands,
+                 token_splits > 0 ? make_next_token_kernel(job, splits, starts_early) : make_kernel(gpu_, job));
   }
 
   Kernel observed(Kernel kernel, const std::string& name) const override {

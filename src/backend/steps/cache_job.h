@@ -22,18 +22,20 @@ struct CacheJob {
     kCosines,
     kSines,
     kSinks,
+    kBias,
     kScratch
   };
 
   int batch, queries, heads, cache_heads, size;
   int added;              // Rows of keys and values: as many as queries, or none.
   int64_t strides[3][3];  // Of the new queries, keys and values: batch, head, position.
-  int pairs, angles;      // The columns and rows of the table of angles.
-  int64_t check;          // Reports a position beyond that table.
+  int64_t bias_strides[3];
+  int pairs, angles;  // The columns and rows of the table of angles.
+  int64_t check;      // Reports a position beyond that table.
   int window;
   float scale, softcap;
   Type type, cache_type;
-  bool causal, interleaved;
+  bool causal, interleaved, has_sinks, has_bias, zero_undefined_rows;
 
   ORTMLX_ANYWHERE int group() const { return heads / cache_heads; }
   ORTMLX_ANYWHERE Sight sight(int last_row) const { return {causal ? rows_before(last_row, queries) : -1, window}; }
@@ -46,6 +48,12 @@ struct CacheJob {
   ORTMLX_ANYWHERE const T* new_row(const Operands& operands, int operand, int sequence, int head, int position) const {
     const int64_t* steps = strides[operand - kQueries];
     return operands.get<T>(operand) + sequence * steps[0] + head * steps[1] + position * steps[2];
+  }
+
+  // Null if there is no bias.
+  template <class T>
+  ORTMLX_ANYWHERE const T* bias_row(const Operands& operands, int sequence, int head, int query) const {
+    return operands.get<T>(kBias) + sequence * bias_strides[0] + head * bias_strides[1] + query * bias_strides[2];
   }
 
   // Where the angles of a new token start in their tables.
@@ -71,6 +79,9 @@ struct CacheJob {
   ORTMLX_ANYWHERE float score(float product) const {
     return softcap > 0 ? softcap * std::tanh(product * scale / softcap) : product * scale;
   }
+
+  // Whether there are enough queries for plain attention's tiles, and nothing that those lack.
+  bool suits_tiles() const { return queries >= 8 && softcap == 0 && !has_sinks && !has_bias && !zero_undefined_rows; }
 
   // The second half as plain attention, for `sequences` whose cached heads lie `head_stride` apart. The offset of
   // the mask numbers the sequence.

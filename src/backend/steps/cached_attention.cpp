@@ -26,6 +26,9 @@ void schedule_cached_attention(Builder& builder, const array& node) {
   job.cache_type = type_of(node);
   job.causal = settings.causal;
   job.interleaved = settings.interleaved;
+  job.has_sinks = settings.has_sinks;
+  job.has_bias = settings.has_bias;
+  job.zero_undefined_rows = settings.zero_undefined_rows;
 
   const View& table = builder.view(inputs[3]);
   std::vector<View> operands{builder.view(outputs[0]), builder.allocate(type, outputs[0].shape()),
@@ -39,6 +42,8 @@ void schedule_cached_attention(Builder& builder, const array& node) {
   for (const int i : {5, 6})
     operands.push_back(settings.rotates ? builder.dense(builder.view(inputs[i]), type) : View{});
   operands.push_back(settings.has_sinks ? builder.dense(builder.view(inputs.back()), type) : View{});
+  operands.push_back(settings.has_bias ? builder.with_contiguous_rows(builder.view(inputs.back()), type) : View{});
+  if (settings.has_bias) std::copy_n(operands.back().strides.begin(), 3, job.bias_strides);
   if (settings.rotates) {
     job.angles = inputs[5].shape(0);
     job.pairs = inputs[5].shape(1);

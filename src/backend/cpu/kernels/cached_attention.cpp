@@ -14,7 +14,6 @@ namespace {
 
 using Job = CacheJob;
 
-constexpr int kFewestQueriesTiled = 8;
 constexpr int kRowsFetchedAhead = 8;
 
 template <class T>
@@ -46,7 +45,7 @@ class Attender {
     parallel_for(frame_.threads, keys.all_heads(), rows * job_.size / 2, [&](int64_t first, int64_t last) {
       for (int64_t head = first; head < last; ++head) append(head);
     });
-    if (job_.queries >= kFewestQueriesTiled && job_.softcap == 0 && operands_.at[Job::kSinks] == nullptr) {
+    if (job_.suits_tiles()) {
       for (int sequence = 0; sequence < job_.batch; ++sequence) attend_in_tiles(sequence);
       return;
     }
@@ -108,6 +107,7 @@ class Attender {
     const float* asked = operands_.get<float>(Job::kRotated) + job_.row_of(sequence, query, head);
     const T* keys = rows(Job::kKeyCache, sequence, head / job_.group()) + first * size;
     const T* values = rows(Job::kValueCache, sequence, head / job_.group()) + first * size;
+    const float* bias = job_.bias_row<float>(operands_, sequence, head, query);
     float* scores = thread_scratch(count + 1);
     for (int key = 0; key < count; ++key) {
       Floats sum = splat(0);
@@ -116,11 +116,16 @@ class Attender {
         __builtin_prefetch(values + key * size + i, 0, 2);
         sum = hn::MulAdd(load(kFloats, asked + i, n), load_floats(keys + key * size + i, n), sum);
       });
-      scores[key] = job_.score(hn::ReduceSum(kFloats, sum));
+      scores[key] = job_.score(hn::ReduceSum(kFloats, sum)) + (job_.has_bias ? bias[first + key] : 0);
     }
     const float* sinks = operands_.get<float>(Job::kSinks);
     if (sinks != nullptr) scores[count] = sinks[head];
-    const Floats gain = splat(1 / exponentiate_row(scores, scores, sinks == nullptr ? count : count + 1));
+    float total = exponentiate_row(scores, scores, sinks == nullptr ? count : count + 1);
+    if (job_.zero_undefined_rows && std::isnan(total)) {
+      std::fill_n(scores, count, 0.0F);
+      total = 1;
+    }
+    const Floats gain = splat(1 / total);
 
     constexpr int kAbreast = 4;
     float* result = operands_.get<float>(Job::kResult) + job_.row_of(sequence, query, head);

@@ -42,8 +42,7 @@ class Block {
       __syncthreads();
     }
     tiles_.finish(job_.queries - first_query_, job_.width, [&](int query, int column, const Running<8>& running) {
-      const bool is_zero = job_.zero_undefined_rows && !(running.total > 0);
-      store(row_of(Job::kResult, first_query_ + query) + column, is_zero ? Pack<T, 8>{} : running.result<T>(), 8);
+      store(row_of(Job::kResult, first_query_ + query) + column, running.result<T>(job_.zero_undefined_rows), 8);
     });
   }
 

@@ -85,6 +85,7 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan 
   const T* values = rows(Job::kValueCache);
   const auto asked = converted<float>(
       load<kEach>(operands.get<T>(Job::kRotated) + int64_t{unit} * job.size + column, job.size - column));
+  const T* bias = job.bias_row<T>(operands, sequence, head, query);
   const Sight sight = job.sight(last_row);
   const int first = sight.first(query, last_row + 1);
   const int count = sight.last(query, last_row + 1) - first;
@@ -115,6 +116,7 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan 
       const int64_t row = min(start + i * teams + team, end - 1);
       key[i] = read_words(keys + row * job.size);
       value[i] = read_words(values + row * job.size);
+      scores[i] = job.has_bias ? static_cast<float>(bias[row]) : 0;
     }
     float top = peak;
 #pragma unroll
@@ -127,7 +129,7 @@ __global__ __launch_bounds__(kThreads) void attend(const __grid_constant__ Plan 
       for (int step = 1; step < kWarp; step *= 2) {
         if (step < plan.team) product += __shfl_xor_sync(kWholeWarp, product, step);
       }
-      scores[i] = start + i * teams + team < end ? job.score(product) : -INFINITY;
+      scores[i] = start + i * teams + team < end ? job.score(product) + scores[i] : -INFINITY;
       top = fmaxf(top, scores[i]);
     }
     const float older = fade(peak, top);
@@ -178,16 +180,14 @@ int cache_splits(const Gpu& gpu, const Job& job) {
   return static_cast<int>(std::clamp<int64_t>(blocks / Plan{job, 1, 1}.units(), 1, 16));
 }
 
-Kernel make_kernel(const Gpu& gpu, const Job& job, bool has_sinks) {
-  constexpr int kFewestQueriesTiled = 8;
+Kernel make_kernel(const Gpu& gpu, const Job& job) {
   const int each = job.size <= 8 * kWarp ? 8 : 16;
   const Plan plan{job, cache_splits(gpu, job), static_cast<int>(std::bit_ceil<unsigned>(ceil_div(job.size, each)))};
   const int64_t rows = int64_t{job.batch} * job.queries * (job.heads + 2 * job.cache_heads);
   const Grid appending =
       Grid::covering(std::max<int64_t>(rows * kWarp, int64_t{gpu.multiprocessors} * kThreads), kThreads);
   const Grid attending{plan.units() * plan.splits, kThreads, static_cast<int>((each + 2) * kThreads * sizeof(float))};
-  const bool is_tiled = is_half(job.type) && job.queries >= kFewestQueriesTiled && job.size <= kWidestHead &&
-                        job.softcap == 0 && !has_sinks;
+  const bool is_tiled = is_half(job.type) && job.size <= kWidestHead && job.suits_tiles();
   const Kernel tiled = is_tiled ? make_cached_kernel(job.attention(job.batch, 1)) : nullptr;
   return with_float_type(job.type, [&]<class T>(T) -> Kernel {
     return [=](const Operands& operands, const steps::Frame& frame) {

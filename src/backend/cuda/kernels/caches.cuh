@@ -39,7 +39,7 @@ template <class T, int kCount>
 ORTMLX_DEVICE void write_result(const CacheJob& job, const Operands& operands, int64_t unit, int head, int column,
                                 Running<kCount> running) {
   if (const T* sinks = operands.get<T>(CacheJob::kSinks)) running.merge({{}, static_cast<float>(sinks[head]), 1});
-  const auto result = running.template result<T>();
+  const auto result = running.template result<T>(job.zero_undefined_rows);
   move_pack<Pack<T, kCount>>(operands.get<T>(CacheJob::kResult) + unit * job.size + column, &result);
 }
 

@@ -111,7 +111,7 @@ constexpr int floats_in_part(int head_size) { return head_size + 4; }
 
 // How many blocks may share the keys of one query. If more than one, the job needs scratch.
 int cache_splits(const Gpu& gpu, const steps::CacheJob& job);
-steps::Kernel make_kernel(const Gpu& gpu, const steps::CacheJob& job, bool has_sinks);
+steps::Kernel make_kernel(const Gpu& gpu, const steps::CacheJob& job);
 
 // The same for one new token in half precision. Any other job has no such splits.
 // If `starts_early`, the kernel before writes neither the last rows nor the angles.

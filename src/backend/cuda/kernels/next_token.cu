@@ -122,6 +122,15 @@ class Block {
                       &vector);
   }
 
+  ORTMLX_DEVICE void add_bias(Tiles::Scores& scores, int first_key) const {
+#pragma unroll
+    for (int i = 0; i < Tiles::kWarpKeys / 2; ++i) {
+      const int head = first_head() + min(Tiles::query_of(i), job_.group() - 1);
+      const int key = first_ + min(first_key + Tiles::key_of(i), count_ - 1);
+      scores[i] += static_cast<float>(job_.bias_row<T>(operands_, sequence(), head, 0)[key]);
+    }
+  }
+
   ORTMLX_DEVICE void attend() {
     for (int key = 0; key < count_; key += kStageKeys) {
       await_copy_groups<1>();
@@ -136,6 +145,7 @@ class Block {
         for (int i = 0; i < Tiles::kWarpKeys / 2; ++i) {
           scores[i] = Tiles::key_of(i) < remaining ? job_.score(scores[i]) : -INFINITY;
         }
+        if (job_.has_bias) add_bias(scores, count_ - remaining);
       };
       if (remaining > 0) tiles_.attend(Tiles::keys_row(key), adjust);
       __syncthreads();

@@ -27,7 +27,8 @@ struct Running {
   }
 
   template <class T>
-  ORTMLX_DEVICE Pack<T, kCount> result() const {
+  ORTMLX_DEVICE Pack<T, kCount> result(bool zero_if_undefined) const {
+    if (zero_if_undefined && !(total > 0)) return {};
     const float gain = 1 / total;
     Pack<T, kCount> y;
 #pragma unroll

@@ -16,7 +16,7 @@ from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
-from onnxruntime_ep_mlx import EP_NAME, default_device
+from onnxruntime_ep_mlx import EP_NAME, append_to_session_options, default_device
 
 f16, bf16, f32, f64 = (np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
 i8, i16, i32, i64, u8, u16, u32, u64 = (np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
@@ -152,6 +152,13 @@ def session(model, backend, optimise=False, whole=True):
     if whole:
         assert len(partitions(result)) == len(result.get_provider_graph_assignment_info()) == 1
     return result
+
+
+def with_gpu_memory(model, backend):
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    append_to_session_options(options, backend | {"memory": "gpu"})
+    return ort.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
 
 
 def planned(trace):

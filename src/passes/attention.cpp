@@ -25,11 +25,28 @@ array without_casts(const Tape& tape, array node) {
 
 // Moves constant factors from `node` into `scale`.
 array without_scales(const Tape& tape, array node, double& scale) {
+  if (is_private(tape, node, "Broadcast")) {
+    const array source = without_scales(tape, operand(node, 0), scale);
+    return same(source, operand(node, 0)) ? node : mx::broadcast_to(source, node.shape());
+  }
   while (const auto scaled = tape.uses(node) == 1 ? as_scaled(node) : std::nullopt) {
     scale *= scaled->factor;
     node = scaled->value;
   }
   return node;
+}
+
+// A product drops the batch axes of a right factor that is one matrix for all heads. This puts them back.
+array right_factor(const Tape& tape, const array& product) {
+  const array& factor = operand(product, 1);
+  if (factor.ndim() != 2 || !is_private(tape, factor, "Reshape")) return factor;
+  const array& source = operand(factor, 0);
+  if (source.ndim() != product.ndim() || source.shape(-2) != factor.shape(0) || source.shape(-1) != factor.shape(1)) {
+    return factor;
+  }
+  Shape shape = product.shape();
+  shape[rank_of(product) - 2] = factor.shape(0);
+  return mx::broadcast_to(source, shape);
 }
 
 // The weights, given where(isnan(weights), 0, weights).
@@ -62,7 +79,7 @@ std::optional<Scores> match_scores(const Tape& tape, const array& root, int mask
   if (tape.uses(node) != 1) return std::nullopt;
   if (is_bare_product(node)) {
     const array queries = without_scales(tape, operand(node, 0), scale);
-    const array keys = without_scales(tape, operand(node, 1), scale);
+    const array keys = without_scales(tape, right_factor(tape, node), scale);
     return Scores{queries, keys, scale, {}};
   }
   if (scale != 1 || masks_allowed == 0) return std::nullopt;
@@ -84,7 +101,7 @@ Match match_attention(const Tape& tape, const array& node) {
   if (!is(weights, "Softmax")) return std::nullopt;
 
   const auto scores = match_scores(tape, operand(weights, 0), /*masks_allowed=*/2);
-  const array& values = operand(node, 1);
+  const array values = right_factor(tape, node);
   if (!scores || scores->queries.dtype() != node.dtype() || values.ndim() != node.ndim() ||
       scores->transposed_keys.ndim() != node.ndim() || !std::isnormal(static_cast<float>(scores->scale))) {
     return std::nullopt;

@@ -61,7 +61,8 @@ std::optional<Arrays> attend_by_reference(Tape& tape, const array& table, const 
   const array values = tape.outputs()[1];
   const Match new_keys = appended(keys, tape.inputs()[0]);
   const Match new_values = appended(values, tape.inputs()[1]);
-  if (!new_keys || !new_values || keys.shape() != values.shape()) return std::nullopt;
+  if (!new_keys || !new_values || keys.shape() != values.shape() || !is_single_or_half(type_of(keys)))
+    return std::nullopt;
   const int added = new_keys->shape(2);
   if (added == 0 || added > kMostQueries || !fused::CachedAttention::takes_heads_of(keys.shape(3))) return std::nullopt;
 

@@ -37,6 +37,12 @@ def attention(g, x, axis=-1):
     return [g.MatMul(weights, x), weights]
 
 
+def rotation(g, x, second=(8, 16), sign=-1):
+    late, early = (g.Slice(x, [start], [stop], [-1]) for start, stop in (second, (0, 8)))
+    turned = g.Concat(g.Neg(late) if sign < 0 else late, early, axis=-1)
+    return g.Add(g.Mul(x, weight((16,))), g.Mul(turned, weight((16,), low=0)))
+
+
 def also_the_sums(g, x):
     sums = linear(g, x)
     return [g.Relu(sums), sums]
@@ -56,6 +62,9 @@ CASES = {
     "layer norm": (layer_norm, "1 Norm"),
     "norm over another axis": (lambda g, x: layer_norm(g, x, 1), "!Norm"),
     "rms norm": (rms_norm, "1 Norm"),
+    "rotation": (rotation, "1 Add, 3 Multiply"),
+    "rotation of other halves": (lambda g, x: rotation(g, x, (7, 15)), "1 Add, 1 Concatenate, 2 Multiply, 1 Negative"),
+    "rotation without a sign": (lambda g, x: rotation(g, x, sign=1), "1 Add, 1 Concatenate, 2 Multiply"),
     "attention": (lambda g, x: attention(g, x)[0], "1 Attention"),
     "attention whose weights are read": (attention, "!Attention"),
     "softmax over the queries": (lambda g, x: attention(g, x, 1)[0], "!Attention"),

@@ -4,9 +4,27 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx
+import onnxruntime as ort
 import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
 
-from harness import Graph, Random, assert_close, f16, f32, i64, planned, reference, session, weight
+from harness import (
+    HAS_GPU,
+    Graph,
+    Random,
+    assert_close,
+    f16,
+    f32,
+    f64,
+    i64,
+    planned,
+    reference,
+    session,
+    weight,
+    with_gpu_memory,
+)
 
 LAYERS, HEADS, SIZE, VOCABULARY = 3, 4, 8, 11
 WIDTH = HEADS * SIZE
@@ -31,7 +49,7 @@ class Decoder:
     def number(self, value):
         return np.array(value, self.dtype)
 
-    def mask(self, g, kind, given, own, keys):
+    def mask(self, g, kind, kept, own, keys):
         if kind == "none":
             return None
         distances = g.Sub(g.Unsqueeze(own, [1]), keys)
@@ -39,14 +57,14 @@ class Decoder:
         if kind == "window":
             seen = g.And(seen, g.Less(distances, 9))
         if kind != "causal":
-            seen = g.And(seen, g.Unsqueeze(g.Cast(given, to=9), [1, 2]))
+            seen = g.And(seen, g.Unsqueeze(g.Cast(kept, to=9), [1, 2]))
         bias = self.number(0)
         if kind == "slopes":
             bias = g.Mul(g.CastLike(distances, bias), weight((HEADS, 1, 1), self.dtype, -0.1, 0))
         return g.Where(seen, bias, self.number(-np.inf))
 
     def repeated(self, g, x):
-        if self.cache_heads == HEADS:
+        if self.cache_heads in (1, HEADS):
             return x
         spread = g.Expand(g.Unsqueeze(x, [2]), [1, 1, HEADS // self.cache_heads, 1, 1])
         return g.Reshape(spread, g.Concat(dimension(g, x, 0), [HEADS], dimension(g, x, 2), [SIZE], axis=0))
@@ -72,7 +90,7 @@ class Decoder:
         return self.attend_spelled(g, *arguments, transpose)
 
     def attend_operator(self, g, _, queries, new, pasts, mask):
-        result, *presents = g.Attention(queries, *new, mask and g.Expand(mask, [1] * 4), *pasts, outputs=3)
+        result, *presents = g.Attention(queries, *new, mask and g.Expand(mask, [1] * 4), *pasts, outputs=3, scale=0.25)
         return result, presents
 
     def attend_joined(self, g, _, queries, new, pasts, mask):
@@ -88,7 +106,7 @@ class Decoder:
 
     def model(self):
         g = Graph(23)
-        ids, given = g.value(Random((1, 1), i64)), g.value(Random((1, 1), i64))
+        ids, kept = g.value(Random((1, 1), i64)), g.value(Random((1, 1), i64))
         pasts = [[g.value(Random((), self.dtype)) for _ in range(2)] for _ in range(LAYERS)]
         x = g.Gather(weight((VOCABULARY, WIDTH), self.dtype), ids)
         start = g.Squeeze(dimension(g, pasts[0][0], 2))
@@ -96,7 +114,7 @@ class Decoder:
         own, keys = g.Range(start, total, 1), g.Range(0, total, 1)
         if self.has_positions:
             x = g.Add(x, g.Gather(weight((1100, WIDTH), self.dtype), own))
-        masks = [self.mask(g, kind, given, own, keys) for kind in self.masks]
+        masks = [self.mask(g, kind, kept, own, keys) for kind in self.masks]
         outputs = []
         for layer in range(LAYERS):
             heads = []
@@ -189,6 +207,7 @@ NEAR_MISSES = {
     "reshaped matrices": Decoder(
         spoil=lambda g, _, keys: g.Reshape(g.Transpose(keys, perm=[0, 1, 3, 2]), g.Shape(keys))
     ),
+    "double precision": Decoder("operator", f64),
     "a mask that starts to matter": Decoder(masks=("causal",)),
 }
 
@@ -196,6 +215,64 @@ NEAR_MISSES = {
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_misses(name, tuned, tmp_path):
     plans(NEAR_MISSES[name], tuned, tmp_path, [(2, before, 1 + before // 10) for before in (*range(1, 12), 3)])
+
+
+def rewired(model, rng):
+    """Reads, shows or changes a few values, with something from anywhere before them."""
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    floats = {x.name for x in (*graph.input, *graph.value_info, *graph.output) if x.type.tensor_type.elem_type == 1}
+    earlier = [x.name for x in graph.input if x.name in floats]
+    g = Graph(23)
+    g.initializers = list(graph.initializer)
+    g.inputs = {x.name: Random((), f32 if x.name in floats else i64) for x in graph.input}
+    outputs = [x.name for x in graph.output]
+    for node in graph.node:
+        for index, name in enumerate(node.input):
+            if name not in floats or rng.random() > 3 / len(graph.node):
+                continue
+            other = str(rng.choice(earlier))
+            match rng.integers(4):
+                case 0:
+                    outputs.append(g.Neg(name))
+                case 1:
+                    node.input[index] = g.Add(name, g.Sin(g.Cast(g.Size(other), to=1)))
+                case 2:
+                    node.input[index] = g.Add(name, g.ReduceMean(g.Tanh(other), keepdims=0))
+                case 3:
+                    outputs.append(g.Shape(name))
+        node.name = f"n{len(g.nodes)}"
+        g.nodes.append(node)
+        earlier += [name for name in node.output if name in floats]
+    return g.model(*outputs)
+
+
+@given(st.sampled_from([name for name in SERVED if SERVED[name].dtype == f32]), st.integers(0, 2**32))
+def test_any_rewiring(tuned, name, seed):
+    model = rewired(
+        onnx.compose.add_prefix(SERVED[name].model(), "_", rename_inputs=False, rename_initializers=False),
+        np.random.default_rng(seed),
+    )
+    ours, theirs = session(model, tuned), reference(model)
+    for before in (2, 3, 4, 5, 12):
+        feeds = SERVED[name].feeds(2, before, 1)
+        assume(all(np.isfinite(x).all() for x in theirs(feeds)))
+        assert_matches(ours, theirs, feeds)
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+@pytest.mark.parametrize("name", ["grouped", "grouped half with slopes"])
+def test_pasts_on_the_gpu(name, tuned):
+    model = SERVED[name].model()
+    ours, theirs = with_gpu_memory(model, tuned), reference(model)
+    for before in range(250, 260):
+        feeds, binding = SERVED[name].feeds(2, before, 1), ours.io_binding()
+        for key, value in feeds.items():
+            binding.bind_ortvalue_input(key, ort.OrtValue.ortvalue_from_numpy(value, "cuda", 0))
+        for output in model.graph.output:
+            binding.bind_output(output.name, "cuda")
+        ours.run_with_iobinding(binding)
+        for actual, expected in zip(binding.copy_outputs_to_cpu(), theirs(feeds), strict=True):
+            assert_close(actual, expected, roundings=8)
 
 
 @pytest.mark.parametrize("name", ["spelled", "half", "operator", "operator in half"])

@@ -4,17 +4,24 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
-import onnxruntime_ep_mlx
-from harness import HAS_GPU, RUNS, Graph, Random, assert_close, cpu_session, f32, f64, given, i64, session, u8, weight
+from harness import (
+    HAS_GPU,
+    RUNS,
+    Graph,
+    Random,
+    assert_close,
+    cpu_session,
+    f32,
+    f64,
+    given,
+    i64,
+    session,
+    u8,
+    weight,
+    with_gpu_memory,
+)
 
 with_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
-
-
-def with_gpu_memory(model, backend):
-    options = ort.SessionOptions()
-    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    onnxruntime_ep_mlx.append_to_session_options(options, backend | {"memory": "gpu"})
-    return ort.InferenceSession(model.SerializeToString(), options, enable_fallback=0)
 
 
 @with_gpu

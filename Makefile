@@ -7,6 +7,11 @@ SOURCES := CMakeLists.txt pyproject.toml $(shell find cmake src python -type f -
 export ORTMLX_CUDA ?= $(if $(filter cuda,$(EXTRA)),ON,OFF)
 export ORT_DISABLE_TELEMETRY := 1
 
+# The hub client's connection code overflows on a timeout of more than 24 days.
+ifdef HF_HUB_ETAG_TIMEOUT
+export HF_HUB_ETAG_TIMEOUT := $(shell echo $$(($(HF_HUB_ETAG_TIMEOUT) < 86400 ? $(HF_HUB_ETAG_TIMEOUT) : 86400)))
+endif
+
 .PHONY: demo test test-full bench lint
 .SECONDARY:
 

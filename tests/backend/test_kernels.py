@@ -55,6 +55,9 @@ def test_infinite_factors_give_infinite_sums(dtype, tuned):
 
 CONVOLUTIONS = [
     ((1, 256, 14, 14), (264, 256, 3, 3), {"pads": [1, 1, 1, 1]}),
+    ((3, 35, 9, 13), (19, 35, 3, 3), {}),
+    ((2, 300, 6, 7), (67, 300, 3, 3), {"pads": [0, 3, 2, 1]}),
+    ((7, 32, 101, 60), (16, 32, 3, 3), {"pads": [1, 0, 0, 1]}),
     ((5, 64, 57, 55), (130, 64, 3, 3), {"pads": [1, 1, 1, 1], "strides": [1, 2]}),
     ((3, 3, 101, 99), (64, 3, 7, 7), {"pads": [3, 3, 3, 3], "strides": [2, 2]}),
     ((2, 48, 17, 19), (66, 16, 3, 3), {"group": 3, "dilations": [2, 1]}),
@@ -74,6 +77,16 @@ def test_convolution_with_epilogue(x, w, attributes, dtype, tuned):
         g.Conv(data, weight(w, dtype, -limit, top), weight(w[:1], dtype), **attributes) for top in (limit, limit * 0.99)
     )
     check(g, [g.Relu(g.Add(sums, skip))], tuned, roundings=4, until_tuned=True)
+
+
+@pytest.mark.parametrize("odd", [0.5, np.inf, -np.inf, np.nan, 3e38])
+@pytest.mark.parametrize("where", [0, 1], ids=["data", "weights"])
+def test_3x3_convolution_with_an_odd_value(odd, where, tuned):
+    """Sums and differences of neighbours would overflow, or cancel an infinity."""
+    factors = [weight((1, 33, 12, 11), low=0.01, high=0.02), weight((21, 33, 3, 3), low=0.01, high=0.02)]
+    factors[where][0, 5, 1:3, 1:3] = odd
+    g = Graph()
+    check(g, [g.HardSwish(g.Conv(*map(given, factors)))], tuned)
 
 
 def attention(g, dtype, batch, heads, queries, keys, depth, width, mask):

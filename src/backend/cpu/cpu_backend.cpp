@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backend/context_pool.h"
+#include "backend/cpu/convolutions.h"
 #include "backend/cpu/dense_kernels.h"
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/products.h"

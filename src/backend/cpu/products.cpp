@@ -1,6 +1,5 @@
 #include "backend/cpu/products.h"
 
-#include "backend/cpu/kernels/kernels.h"
 #include "backend/steps/primitives.h"
 #include "fused/quantized.h"
 
@@ -8,51 +7,6 @@ namespace ortmlx::cpu {
 namespace {
 
 using namespace steps;
-
-// Packs `factor` [batch..., depth..., columns] into panels, as MatrixJob describes. Half-precision weights
-// stay in half precision. The result is [batch..., elements of one packed matrix].
-View pack(Builder& builder, const View& factor, int batch_rank, PanelShape panels = panel_shape(),
-          bool widens = false) {
-  const auto [lanes, panel] = panels;
-  View source = factor;
-  for (int axis = 0; axis < batch_rank; ++axis) source.shape[axis] = factor.compact().shape[axis];
-  const int last = source.rank() - 1;
-  const int columns = source.shape[last];
-  const Shape batch(source.shape.begin(), source.shape.begin() + batch_rank);
-  const int64_t depth = element_count({source.shape.begin() + batch_rank, source.shape.end() - 1});
-
-  Shape shape = batch;
-  shape.push_back(to_shape(std::array{depth})[0]);
-  shape.push_back(round_up(columns, lanes));
-  const View whole = View::dense(-1, builder.is_constant(source) && !widens ? source.type : Type::f32, shape);
-
-  std::vector<Builder::Piece> pieces;
-  const int full = columns / panel * panel;
-  for (const auto& [start, count, width] :
-       {std::tuple(0, full, panel), std::tuple(full, columns - full, columns - full)}) {
-    if (count == 0) continue;
-    const View from = source.narrowed(last, start, count).split(last, width);
-    View to{-1, whole.type, from.shape, Strides(from.rank(), 1), start * depth};
-    int64_t stride = round_up(width, lanes);
-    for (int axis = last - 1; axis >= batch_rank; stride *= from.shape[axis--]) to.strides[axis] = stride;
-    to.strides[last] = stride;
-    std::copy_n(whole.strides.begin(), batch_rank, to.strides.begin());
-    pieces.push_back({to, from});
-  }
-  View packed = builder.assemble(whole, std::move(pieces));
-  for (int axis = 0; axis < batch_rank; ++axis) packed.strides[axis] *= batch[axis] > 1 ? 1 : 0;
-  return packed;
-}
-
-MatrixJob job_with(const fused::Epilogue& epilogue, int columns, int result_stride, Type factor_type) {
-  MatrixJob job{};
-  job.columns = columns;
-  job.result_stride = result_stride;
-  job.factor_type = factor_type;
-  job.alpha = static_cast<float>(epilogue.alpha);
-  job.activation = epilogue.activation;
-  return job;
-}
 
 // Bytes as floats, each made of four neighbours along `axis`.
 View in_fours(Builder& builder, const View& bytes, int axis) {
@@ -127,81 +81,49 @@ View schedule_quantized_product(Builder& builder, const array& node) {
   return result;
 }
 
-// The input with zeros around it, channels last.
-View padded(Builder& builder, const View& x, const Shape& before, const Shape& after) {
-  const Axes order = channels_last(x.rank());
-  Shape starts{0, 0};
-  Shape shape = x.shape;
-  for (size_t axis = 0; axis < before.size(); ++axis) {
-    starts.push_back(before[axis]);
-    shape[axis + 2] += before[axis] + after[axis];
-  }
-  if (shape == x.shape) return builder.dense(x, Type::f32, order);
-  View result = builder.allocate(Type::f32, shape, order);
-  builder.copy_padded(result, x, starts, builder.constant(weight_of(scalar(0, mx::float32))));
-  return result;
-}
-
-// Each output position is a row of the left factor, read in place as one run for each tap. The operands are those
-// of a MatrixJob, and the input has its padding.
-void convolve(Builder& builder, const fused::Conv& conv, const std::vector<View>& operands) {
-  const auto& [window, groups, epilogue] = conv;
-  const View& result = operands[0];
-  const View& x = operands[1];
-  const View& weights = operands[2];
-  const int rank = x.rank();
-  const int group_inputs = x.shape[1] / groups;
-  const int group_outputs = result.shape[1] / groups;
-  Strides positions = x.strides;
-  Shape patch = window.kernel;
-  Strides patch_strides;
-  for (int axis = 0; axis < window.rank(); ++axis) {
-    positions[axis + 2] *= window.strides[axis];
-    patch_strides.push_back(x.strides[axis + 2] * window.dilations[axis]);
-  }
-  patch.push_back(group_inputs);
-  patch_strides.push_back(1);
-  const Loop<1> taps = make_loop<1>(patch, axis_range(0, rank - 1), {patch_strides});
-  Axes row_axes = channels_last(rank);
-  row_axes.pop_back();
-
-  MatrixJob job = job_with(epilogue, group_outputs, result.shape[1], weights.type);
-  job.batch = make_loop<4>({groups}, {0}, {{group_outputs}, {group_inputs}, {weights.strides[0]}, {group_outputs}});
-  job.rows = make_loop<1>(result.shape, row_axes, {positions});
-  job.run_length = taps.inner_stride(0) == 1 ? static_cast<int>(taps.inner_size()) : 1;
-  for (int64_t tap = 0; tap < taps.count; tap += job.run_length) job.runs.push_back(taps.at(tap).of[0]);
-
-  builder.emit(operands, make_kernel(job));
-}
-
-// Of one long signal, only the two ends need a padded copy. Returns false if it is not that.
-bool convolve_in_three(Builder& builder, const fused::Conv& conv, const std::vector<View>& operands) {
-  constexpr int64_t kFewestElements = 1 << 16;
-  const fused::Window& window = conv.window;
-  const View& x = operands[1];
-  if (window.rank() != 1 || x.shape[0] != 1 || window.strides[0] != 1 || x.count() < kFewestElements ||
-      x.shape[2] < 8 * window.span(0) || window.pads_before[0] >= window.span(0) ||
-      window.overhang(0, x.shape[2]) >= window.span(0))
-    return false;
-  const View dense = builder.dense(x, Type::f32, channels_last(3));
-  const auto reach = static_cast<int>(window.span(0)) - 1;
-  const std::array cuts{0, window.pads_before[0], window.output[0] - window.overhang(0, x.shape[2]), window.output[0]};
-  for (int part = 0; part < 3; ++part) {
-    const int count = cuts[part + 1] - cuts[part];
-    if (count == 0) continue;
-    const int first = std::max(cuts[part] - window.pads_before[0], 0);
-    std::vector<View> own = operands;
-    own[1] = padded(builder, dense.narrowed(2, first, part == 1 ? count + reach : reach), {part == 0 ? count : 0},
-                    {part == 2 ? count : 0});
-    for (const int operand : {0, 4}) {
-      if (own[operand]) own[operand] = own[operand].narrowed(2, cuts[part], count);
-    }
-    convolve(builder, conv, own);
-  }
-  return true;
-}
-
 }  // namespace
+
+View pack(Builder& builder, const View& factor, int batch_rank, PanelShape panels, bool widens) {
+  const auto [lanes, panel] = panels;
+  View source = factor;
+  for (int axis = 0; axis < batch_rank; ++axis) source.shape[axis] = factor.compact().shape[axis];
+  const int last = source.rank() - 1;
+  const int columns = source.shape[last];
+  const Shape batch(source.shape.begin(), source.shape.begin() + batch_rank);
+  const int64_t depth = element_count({source.shape.begin() + batch_rank, source.shape.end() - 1});
+
+  Shape shape = batch;
+  shape.push_back(to_shape(std::array{depth})[0]);
+  shape.push_back(round_up(columns, lanes));
+  const View whole = View::dense(-1, builder.is_constant(source) && !widens ? source.type : Type::f32, shape);
+
+  std::vector<Builder::Piece> pieces;
+  const int full = columns / panel * panel;
+  for (const auto& [start, count, width] :
+       {std::tuple(0, full, panel), std::tuple(full, columns - full, columns - full)}) {
+    if (count == 0) continue;
+    const View from = source.narrowed(last, start, count).split(last, width);
+    View to{-1, whole.type, from.shape, Strides(from.rank(), 1), start * depth};
+    int64_t stride = round_up(width, lanes);
+    for (int axis = last - 1; axis >= batch_rank; stride *= from.shape[axis--]) to.strides[axis] = stride;
+    to.strides[last] = stride;
+    std::copy_n(whole.strides.begin(), batch_rank, to.strides.begin());
+    pieces.push_back({to, from});
+  }
+  View packed = builder.assemble(whole, std::move(pieces));
+  for (int axis = 0; axis < batch_rank; ++axis) packed.strides[axis] *= batch[axis] > 1 ? 1 : 0;
+  return packed;
+}
+
+MatrixJob job_with(const fused::Epilogue& epilogue, int columns, int result_stride, Type factor_type) {
+  MatrixJob job{};
+  job.columns = columns;
+  job.result_stride = result_stride;
+  job.factor_type = factor_type;
+  job.alpha = static_cast<float>(epilogue.alpha);
+  job.activation = epilogue.activation;
+  return job;
+}
 
 View schedule_product(Builder& builder, const array& node) {
   if (is(node.inputs()[1], fused::Dequantize::kName)) return schedule_quantized_product(builder, node);
@@ -231,30 +153,6 @@ View schedule_product(Builder& builder, const array& node) {
                 builder.dense(builder.view(epilogue.residual(inputs)), Type::f32)},
                make_kernel(job));
   return result;
-}
-
-View schedule_conv(Builder& builder, const array& node) {
-  const fused::Conv& conv = *fused::as<fused::Conv>(node);
-  const Arrays& inputs = node.inputs();
-  const int rank = rank_of(node);
-
-  // [groups, outputs, inputs, kernel...] as [groups, kernel..., inputs, outputs].
-  Axes factor_order = axis_range(2, rank + 1);
-  factor_order[0] = 0;
-  factor_order.insert(factor_order.end(), {2, 1});
-  std::vector<View> operands{
-      builder.allocate(Type::f32, node.shape(), channels_last(rank)), builder.view(inputs[0]),
-      pack(builder, builder.view(inputs[1]).split(0, node.shape(1) / conv.groups).permuted(factor_order), 1),
-      builder.dense(builder.view(conv.epilogue.bias(inputs)), Type::f32),
-      builder.dense(builder.view(conv.epilogue.residual(inputs)), Type::f32, channels_last(rank))};
-  if (convolve_in_three(builder, conv, operands)) return operands[0];
-
-  Shape after;
-  for (int axis = 0; axis < conv.window.rank(); ++axis)
-    after.push_back(conv.window.overhang(axis, inputs[0].shape(axis + 2)));
-  operands[1] = padded(builder, operands[1], conv.window.pads_before, after);
-  convolve(builder, conv, operands);
-  return operands[0];
 }
 
 }  // namespace ortmlx::cpu

@@ -17,12 +17,6 @@ using Job = CacheJob;
 constexpr int kRowsFetchedAhead = 8;
 
 template <class T>
-HWY_INLINE Floats load_floats(const T* from, int64_t count) {
-  if constexpr (std::is_same_v<T, float>) return load(kFloats, from, count);
-  else return hn::PromoteTo(kFloats, load(hn::Rebind<T, decltype(kFloats)>(), from, count));
-}
-
-template <class T>
 HWY_INLINE void store_floats(T* to, const float* from, int length) {
   const hn::Rebind<T, decltype(kFloats)> tag;
   for_each_vector(length, [&](int64_t i, int64_t n) ORTMLX_INLINED {

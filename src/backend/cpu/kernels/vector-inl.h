@@ -31,6 +31,12 @@ HWY_INLINE void store(D d, hn::Vec<D> value, hn::TFromD<D>* to, int64_t count) {
   count >= static_cast<int64_t>(hn::Lanes(d)) ? hn::StoreU(value, d, to) : hn::StoreN(value, d, to, count);
 }
 
+template <class T>
+HWY_INLINE Floats load_floats(const T* from, int64_t count) {
+  if constexpr (std::is_same_v<T, float>) return load(kFloats, from, count);
+  else return hn::PromoteTo(kFloats, load(hn::Rebind<T, decltype(kFloats)>(), from, count));
+}
+
 // Calls body(index, count) for each vector of a row. The count is a constant for all but the last.
 template <int kStep = kLanes, class Body>
 HWY_INLINE void for_each_vector(int64_t length, const Body& body) {
@@ -179,10 +185,8 @@ HWY_INLINE float exponentiate_row(float* to, const float* from, int length) {
 
 template <class Half>
 HWY_INLINE void widen(float* to, const Half* from, int64_t length) {
-  const hn::Rebind<Half, decltype(kFloats)> halves;
-  for_each_vector(length, [&](int64_t i, int64_t n) ORTMLX_INLINED {
-    store(kFloats, hn::PromoteTo(kFloats, load(halves, from + i, n)), to + i, n);
-  });
+  for_each_vector(length,
+                  [&](int64_t i, int64_t n) ORTMLX_INLINED { store(kFloats, load_floats(from + i, n), to + i, n); });
 }
 
 // Four columns of as many rows as `tag` has lanes.

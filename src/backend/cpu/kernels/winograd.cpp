@@ -20,7 +20,7 @@ namespace {
 using Job = WinogradJob;
 
 constexpr int kPoints = Job::kPoints;
-constexpr int kMostDepth = 2048 / kPanel;
+constexpr int kMostDepth = std::max(2048 / kPanel, 64);
 constexpr int64_t kOneRun = 0;
 
 // One point's part of a panel's weights, and of its sums. The extra vector spreads the points over the cache's sets.

@@ -5,10 +5,26 @@
 namespace ortmlx::passes {
 namespace {
 
-// The argument of a mean over the last axis.
-Match row_mean_of(const array& node) {
+// The argument of a mean over this one axis.
+Match mean_of(const array& node, int axis) {
   const auto* mean = fused::as<fused::Mean>(node);
-  return mean != nullptr && mean->axes == Axes{rank_of(node) - 1} ? Match(operand(node, 0)) : std::nullopt;
+  return mean != nullptr && mean->axes == Axes{axis} ? Match(operand(node, 0)) : std::nullopt;
+}
+
+// With `axis` last, and back. Convolutions keep their channels last in memory, so for those neither moves anything.
+array as_rows(const array& x, int axis) { return axis == rank_of(x) - 1 ? x : mx::moveaxis(x, axis, -1); }
+array from_rows(const array& x, int axis) { return axis == rank_of(x) - 1 ? x : mx::moveaxis(x, -1, axis); }
+
+// A norm that nothing else reads, and the axis of `node` that it runs along.
+std::optional<std::pair<array, int>> private_norm(const Tape& tape, const array& node) {
+  if (is_private(tape, node, fused::Norm::kName)) return std::pair(node, rank_of(node) - 1);
+  if (!is_private(tape, node, "Transpose") || !is_private(tape, operand(node, 0), fused::Norm::kName))
+    return std::nullopt;
+  Axes order = state_of<mx::Transpose>(node);
+  const auto last = std::ranges::find(order, rank_of(node) - 1);
+  const auto axis = static_cast<int>(last - order.begin());
+  order.erase(last);
+  return std::ranges::is_sorted(order) ? std::optional(std::pair(operand(node, 0), axis)) : std::nullopt;
 }
 
 Match square_of(const array& node) {
@@ -17,27 +33,32 @@ Match square_of(const array& node) {
 }
 
 // x, given x - mean(x).
-Match uncentered(const array& node) {
+Match uncentered(const array& node, int axis) {
   if (!is(node, "Subtract")) return std::nullopt;
-  const Match x = row_mean_of(unbroadcast(operand(node, 1)));
+  const Match x = mean_of(unbroadcast(operand(node, 1)), axis);
   return x && same(*x, operand(node, 0)) ? x : std::nullopt;
 }
 
 // Matches x / deviation, where deviation is sqrt(mean(x * x) + epsilon).
 Match normalised(const array& x, const array& deviation) {
+  constexpr int kShortestMovedRow = 16;
   if (!is(deviation, "Sqrt") || !is(operand(deviation, 0), "Add")) return std::nullopt;
   const array& sum = operand(deviation, 0);
   for (const int side : {0, 1}) {
     const auto epsilon = scalar_value(operand(sum, 1 - side));
-    const Match squares = row_mean_of(operand(sum, side));
-    const Match base = squares ? square_of(*squares) : std::nullopt;
-    if (!epsilon || !base) continue;
+    const auto* mean = fused::as<fused::Mean>(operand(sum, side));
+    if (!epsilon || mean == nullptr || mean->axes.size() != 1) continue;
+    const int axis = mean->axes[0];
+    const Match base = square_of(operand(operand(sum, side), 0));
+    if (!base || base->shape() != x.shape() || deviation.ndim() != x.ndim()) continue;
+    if (axis != rank_of(x) - 1 && x.shape(axis) < kShortestMovedRow) continue;
     // Exporters may compute x - mean(x) once for the variance and again for the quotient.
-    const Match source = uncentered(x);
-    const Match base_source = uncentered(*base);
+    const Match source = uncentered(x, axis);
+    const Match base_source = uncentered(*base, axis);
     const bool centered = source && base_source && same(*source, *base_source);
     if (centered || same(*base, x)) {
-      return fused::make(fused::Norm{*epsilon, centered}, x.shape(), {centered ? *source : x});
+      const array rows = as_rows(centered ? *source : x, axis);
+      return from_rows(fused::make(fused::Norm{*epsilon, centered}, rows.shape(), {rows}), axis);
     }
   }
   return std::nullopt;
@@ -60,16 +81,17 @@ Match absorb_affine(const Tape& tape, const array& node) {
   const bool scales = is(node, "Multiply");
   if (!scales && !is(node, "Add")) return std::nullopt;
   for (const int side : {0, 1}) {
-    const array& source = operand(node, side);
-    if (!is_private(tape, source, fused::Norm::kName)) continue;
+    const auto found = private_norm(tape, operand(node, side));
+    if (!found) continue;
+    const auto& [source, axis] = *found;
     fused::Norm spec = *fused::as<fused::Norm>(source);
     if (spec.has_bias || (scales && spec.has_scale)) continue;
-    const Match vector = as_vector_along(operand(node, 1 - side), rank_of(node) - 1);
+    const Match vector = as_vector_along(operand(node, 1 - side), axis);
     if (!vector) continue;
     (scales ? spec.has_scale : spec.has_bias) = true;
     Arrays inputs = source.inputs();
     inputs.push_back(*vector);
-    return fused::make(spec, node.shape(), std::move(inputs));
+    return from_rows(fused::make(spec, source.shape(), std::move(inputs)), axis);
   }
   return std::nullopt;
 }

@@ -72,9 +72,16 @@ void Folder::fold(const array& node) {
   for (size_t i = 0; i < outputs.size(); ++i) replace_with_constant(outputs[i], std::move(weights[i]));
 }
 
-void Folder::fold(Tape& tape) {
-  // A recipe holds its operands.
+// A recipe holds its operands. Sweeps get rarer as results get more, or a full cache would slow down planning.
+void Folder::forget_unused() {
+  constexpr size_t kSweptPerFold = 64;
+  if (folds_until_sweep_-- > 0) return;
   std::erase_if(results_, [](const auto& entry) { return entry.second.weight.expired(); });
+  folds_until_sweep_ = results_.size() / kSweptPerFold;
+}
+
+void Folder::fold(Tape& tape) {
+  forget_unused();
   NodeSet varying;
   varying.reserve(tape.nodes().size());
   Arrays frontier;

@@ -26,8 +26,10 @@ class Folder {
   };
 
   WeightPtr shared_result(const array& node);
+  void forget_unused();
 
   std::unordered_multimap<size_t, Result> results_;
+  size_t folds_until_sweep_ = 0;
 };
 
 }  // namespace ortmlx

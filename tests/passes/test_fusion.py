@@ -18,10 +18,14 @@ def tanh_gelu(g, x):
     return g.Mul(g.Mul(x, 0.5), g.Add(g.Tanh(inner), 1.0))
 
 
-def layer_norm(g, x, axis=-1):
-    centered = g.Sub(x, g.ReduceMean(x, [axis]))
+def layer_norm(g, x, axis=-1, centre=None, shape=(16,)):
+    centered = g.Sub(x, g.ReduceMean(x, [centre or axis]))
     deviation = g.Sqrt(g.Add(g.ReduceMean(g.Pow(centered, 2.0), [axis]), 1e-5))
-    return g.Add(g.Mul(g.Div(centered, deviation), weight((16,))), weight((16,), low=0))
+    return g.Add(g.Mul(g.Div(centered, deviation), weight(shape)), weight(shape, low=0))
+
+
+def channels(g, x):
+    return g.Transpose(x, perm=[0, 2, 1])
 
 
 def rms_norm(g, x):
@@ -60,7 +64,13 @@ CASES = {
     "silu": (lambda g, x: g.Mul(x, g.Sigmoid(x)), "1 Activate"),
     "gate of another value": (lambda g, x: g.Mul(x, g.Sigmoid(g.Neg(x))), "!Activate"),
     "layer norm": (layer_norm, "1 Norm"),
-    "norm over another axis": (lambda g, x: layer_norm(g, x, 1), "!Norm"),
+    "norm over a short axis": (lambda g, x: layer_norm(g, x, 1), "!Norm"),
+    "norm over channels": (lambda g, x: layer_norm(g, channels(g, x), 1, shape=(16, 1)), "1 Norm"),
+    "channel norm scaled by position": (
+        lambda g, x: layer_norm(g, channels(g, x), 1, shape=(5,)),
+        "1 Add, 1 Multiply, 1 Norm",
+    ),
+    "norm centred along another axis": (lambda g, x: layer_norm(g, x, centre=1), "1 Mean, 1 Norm, 1 Subtract"),
     "rms norm": (rms_norm, "1 Norm"),
     "rotation": (rotation, "1 Add, 3 Multiply"),
     "rotation of other halves": (lambda g, x: rotation(g, x, (7, 15)), "1 Add, 1 Concatenate, 2 Multiply, 1 Negative"),

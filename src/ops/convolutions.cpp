@@ -19,6 +19,11 @@ Lowering conv(const Node& node) {
   };
 }
 
+// Follows each element along `axis` with `gaps` zeros.
+array with_gaps(const array& x, int axis, int gaps) {
+  return mx::flatten(pad_axis(mx::expand_dims(x, axis + 1), axis + 1, 0, gaps, scalar_like(0, x)), axis, axis + 1);
+}
+
 // A transposed convolution before any padding is removed. Output positions that are equal modulo the
 // stride see the same taps, so one ordinary convolution computes each such phase as a channel of its own.
 array spread(const array& x, const array& weights, const fused::Window& window, int groups) {
@@ -35,7 +40,7 @@ array spread(const array& x, const array& weights, const fused::Window& window, 
     if (stride == 1) dense.dilations[i] = window.dilations[i];
     const int gaps = window.dilations[i] / dense.dilations[i] - 1;
     const int64_t length = round_up(int64_t{window.kernel[i] - 1} * (gaps + 1) + 1, stride);
-    w = mx::flatten(pad_axis(mx::expand_dims(w, axis + 1), axis + 1, 0, gaps, zero), axis, axis + 1);
+    w = with_gaps(w, axis, gaps);
     w = mx::flip(split_axis(pad_axis(w, axis, 0, length - w.shape(axis), zero), axis, {-1, window.strides[i]}), axis);
     dense.kernel.push_back(w.shape(axis));
     dense.pads_before.push_back(to_size(dense.span(i) - 1));
@@ -93,10 +98,15 @@ Lowering conv_transpose(const Node& node) {
     const Shape shape = window.result_shape(x.shape(0), weights.shape(1) * groups);
     array y = filled(shape, 0, x.dtype());
     if (x.size() > 0 && y.size() > 0) {
+      y = x;
       for (int i = 0; i < rank; ++i) {
         if (x.shape(i + 2) == 1) window.strides[i] = 1;
+        // Zeros go between the elements if they would be fewer than between the taps.
+        if (window.strides[i] > 1 && window.dilations[i] > window.strides[i]) {
+          y = with_gaps(y, i + 2, std::exchange(window.strides[i], 1) - 1);
+        }
       }
-      y = spread(x, weights, window, groups);
+      y = spread(y, weights, window, groups);
       for (int i = 0; i < rank; ++i) {
         y = pad_axis(y, i + 2, -skipped[i], sizes[i] + skipped[i] - y.shape(i + 2), scalar_like(0, y));
       }

@@ -78,6 +78,17 @@ test_windows_beyond_the_input = table(
         Case(
             "ConvTranspose", Random((1, 8, 4, 4)), weight((8, 8, 3, 3)), dilations=[60, 2], strides=[1, 3], roundings=4
         ),
+        Case(
+            "ConvTranspose",
+            Random((2, 4, 5, 4)),
+            weight((4, 3, 3, 2)),
+            dilations=[300, 5],
+            strides=[2, 3],
+            pads=[1, 0, 2, 3],
+            output_padding=[1, 2],
+            group=2,
+            roundings=4,
+        ),
         Case("ConvTranspose", Random((1, 8, 1, 1)), weight((8, 8, 1, 1)), strides=[20000, 20000], roundings=4),
     ]
 )

@@ -68,6 +68,7 @@ Decoder::Decoder(const Graph& graph, const Segment& segment, Layers layers)
   }
 
   std::vector<Member> members;
+  members.reserve(segment.members.size() + 1);
   for (const Member* member : layers.others) members.push_back(calls.contains(member) ? calls.at(member) : *member);
   std::set with_number = steering;
   with_number.insert(first_added_ + kNumber);
